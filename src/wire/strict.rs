@@ -1,0 +1,258 @@
+//! Reading JSON so that no other parser can take it differently.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
+
+use super::json::{self, Members, Str};
+use crate::text;
+
+/// The deepest nesting of objects and arrays in one message.
+pub const MAX_DEPTH: usize = 128;
+/// The most values in one message, which bounds the memory that its parsed form takes.
+pub const MAX_VALUES: usize = 1_000_000;
+
+/// Refuses invalid JSON, lone surrogates, numbers beyond a double, duplicate keys and anything past the limits.
+pub fn check(text: &str) -> serde_json::Result<()> {
+    read(text, Check { depth: 0, values: &Cell::new(0) })
+}
+
+/// The value of text that passed [`check`]. Unlike `Value`'s own parser, it gives no key a special meaning.
+pub fn value(text: &str) -> serde_json::Result<Value> {
+    read(text, Build { depth: 0 })
+}
+
+/// A digest of text that passed [`check`], blind to key order, whitespace and how strings are escaped.
+/// Numbers count as written, since servers read `1` and `1.0`, or two long integers, differently.
+pub fn digest(text: &str) -> [u8; 32] {
+    let mut hash = Sha256::new();
+    absorb(text.trim(), &mut hash);
+    hash.finalize().into()
+}
+
+fn absorb(text: &str, hash: &mut Sha256) {
+    let mut tagged = |tag: u8, length: usize, bytes: &[u8]| {
+        hash.update([tag]);
+        hash.update((length as u64).to_le_bytes());
+        hash.update(bytes);
+    };
+    match text.as_bytes().first() {
+        Some(b'{') if let Some(members) = Members::of(text) => {
+            let mut members: Vec<_> = members.iter().collect();
+            members.sort_unstable();
+            tagged(b'{', members.len(), &[]);
+            for (key, value) in members {
+                hash.update((key.len() as u64).to_le_bytes());
+                hash.update(key);
+                absorb(value, hash);
+            }
+        }
+        Some(b'[') if let Some(items) = json::items(text) => {
+            tagged(b'[', items.len(), &[]);
+            items.into_iter().for_each(|item| absorb(item, hash));
+        }
+        Some(b'"') if let Some(string) = json::string(text) => tagged(b'"', string.len(), string.as_bytes()),
+        _ => tagged(b'#', text.len(), text.as_bytes()),
+    }
+}
+
+/// Whether two keys are one to a parser that ignores case. Go's also folds `ſ` to `s` and `K` (kelvin) to `k`.
+pub fn same_ignoring_case(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    let folded = |c: char| c.to_lowercase().flat_map(char::to_uppercase).filter(|c| *c != '\u{307}');
+    a.chars().flat_map(folded).eq(b.chars().flat_map(folded))
+}
+
+fn read<'de, S: DeserializeSeed<'de>>(text: &'de str, seed: S) -> serde_json::Result<S::Value> {
+    let mut parser = serde_json::Deserializer::from_str(text);
+    // serde_json stops one level short of MAX_DEPTH; the visitors count for themselves.
+    parser.disable_recursion_limit();
+    let value = seed.deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
+}
+
+fn deeper<E: Error>(depth: usize) -> Result<usize, E> {
+    if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(E::custom(format!("nesting is deeper than {MAX_DEPTH} levels"))) }
+}
+
+#[derive(Clone, Copy)]
+struct Check<'a> {
+    depth: usize,
+    values: &'a Cell<usize>,
+}
+
+impl<'de> DeserializeSeed<'de> for Check<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.values.replace(self.values.get() + 1) >= MAX_VALUES {
+            return Err(D::Error::custom(format!("there are more than {MAX_VALUES} values")));
+        }
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Check<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_str<E>(self, _: &str) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let inner = Self { depth: deeper(self.depth)?, ..self };
+        while items.next_element_seed(inner)?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let inner = Self { depth: deeper(self.depth)?, ..self };
+        let mut keys = SmallVec::<[Cow<'de, str>; 8]>::new();
+        while let Some(Str(key)) = map.next_key()? {
+            keys.push(key);
+            map.next_value_seed(inner)?;
+        }
+        keys.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
+        match keys.array_windows().find(|[a, b]| a == b) {
+            Some([key, _]) => Err(A::Error::custom(format!("duplicate key {}", json::quote(&text::clip(key, 80))))),
+            None => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Build {
+    depth: usize,
+}
+
+impl<'de> DeserializeSeed<'de> for Build {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Build {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        let inner = Self { depth: deeper(self.depth)? };
+        let mut array = Vec::new();
+        while let Some(item) = items.next_element_seed(inner)? {
+            array.push(item);
+        }
+        Ok(Value::Array(array))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let inner = Self { depth: deeper(self.depth)? };
+        let mut object = serde_json::Map::new();
+        while let Some(key) = map.next_key()? {
+            object.insert(key, map.next_value_seed(inner)?);
+        }
+        Ok(Value::Object(object))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ambiguous_json_is_refused() {
+        for text in [r#"{"a":[{"k":1,"\u006b":2}]}"#, r#""\ud800""#, "1e999", "{} {}", "NaN", "\u{feff}{}"] {
+            assert!(check(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn limits_are_exact() {
+        let nested = |depth| format!("{}{}", "[".repeat(depth), "]".repeat(depth));
+        assert!(check(&nested(MAX_DEPTH)).is_ok());
+        assert!(check(&nested(MAX_DEPTH + 1)).unwrap_err().to_string().contains("deeper than 128"));
+        let values = |count: usize| format!("[{}0]", "0,".repeat(count - 2));
+        assert!(check(&values(MAX_VALUES)).is_ok());
+        assert!(check(&values(MAX_VALUES + 1)).is_err());
+    }
+
+    #[test]
+    fn no_key_has_a_private_meaning() {
+        let value = value(r#"{"$serde_json::private::RawValue":"1"}"#).unwrap();
+        assert_eq!(value["$serde_json::private::RawValue"], "1");
+    }
+
+    #[test]
+    fn digests_ignore_spelling_but_not_digits() {
+        assert_eq!(digest(r#"{"a":[1,"é"],"b":{}}"#), digest(r#" { "b": { }, "\u0061": [ 1, "\u00e9" ] } "#));
+        assert_ne!(digest("[123456789012345678901234567890]"), digest("[123456789012345678901234567891]"));
+        assert_ne!(digest(r#"["1"]"#), digest("[1]"));
+        assert_ne!(digest(r#"[["a"],"b"]"#), digest(r#"[["a","b"]]"#));
+    }
+
+    #[test]
+    fn case_folding_covers_go() {
+        assert!(same_ignoring_case("param\u{17f}", "params") && same_ignoring_case("tas\u{212a}", "task"));
+        assert!(same_ignoring_case("\u{130}d", "id") && !same_ignoring_case("näme", "name"));
+    }
+}

@@ -1,0 +1,1 @@
+//! Tests over real sockets against the built binary.
