@@ -1,0 +1,310 @@
+//! Reading one client message, strictly. What passes here means the same to every upstream's parser.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::{Method, code, meta};
+use crate::text;
+use crate::wire::json::{self, Members};
+use crate::wire::strict;
+
+/// The largest message that a client may send.
+pub const MAX_MESSAGE: usize = 16 << 20;
+/// The longest request id, since ids are kept and echoed.
+const MAX_ID: usize = 1024;
+
+const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
+const PARAMS_KEYS: &[&str] =
+    &["name", "arguments", "uri", "_meta", "task", "taskId", "requestId", "requestState", "inputResponses"];
+const META_KEYS: &[&str] = &[meta::VERSION, meta::CAPABILITIES, meta::PROGRESS];
+/// Spellings that pydantic models can be set to accept for keys that the gate acts on.
+const PARAMS_ALIASES: &[&str] = &["task_id", "request_state", "input_responses"];
+
+/// A client's message, with the places of the parts that the gate looks at.
+#[derive(Debug, Clone)]
+pub struct Message {
+    text: String,
+    parts: Parts,
+}
+
+#[derive(Debug, Clone)]
+struct Parts {
+    method: Method,
+    other_method: Option<String>,
+    id: Option<Range<usize>>,
+    subject: Option<String>,
+    arguments: Option<Range<usize>>,
+    version: Option<Range<usize>>,
+    capabilities: Option<Range<usize>>,
+    wants_task: bool,
+    continues: bool,
+}
+
+/// Why a message was refused, with what could be read of it for the reply and the log.
+#[derive(Debug, Clone)]
+pub struct Malformed {
+    pub code: i64,
+    pub cause: String,
+    pub salvage: Salvage,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Salvage {
+    pub id: Option<String>,
+    pub method: Option<String>,
+    pub subject: Option<String>,
+    pub arguments: Option<String>,
+}
+
+type Fault = (i64, String);
+
+impl Message {
+    pub fn read(bytes: Vec<u8>) -> Result<Self, Box<Malformed>> {
+        let malformed = |(code, cause), text: &str| Box::new(Malformed { code, cause, salvage: Salvage::of(text) });
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let cause = format!("byte {} is not valid UTF-8", error.utf8_error().valid_up_to());
+            malformed((code::PARSE, cause), &String::from_utf8_lossy(error.as_bytes()))
+        })?;
+        match Parts::of(&text) {
+            Ok(parts) => Ok(Self { text, parts }),
+            Err(fault) => Err(malformed(fault, &text)),
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn method(&self) -> Method {
+        self.parts.method
+    }
+
+    /// The method as the client named it.
+    pub fn method_name(&self) -> &str {
+        self.parts.other_method.as_deref().unwrap_or(self.parts.method.as_str())
+    }
+
+    /// The id as JSON text.
+    pub fn id(&self) -> Option<&str> {
+        self.part(&self.parts.id)
+    }
+
+    /// The id, if the message awaits a response.
+    pub fn request_id(&self) -> Option<&str> {
+        self.id().filter(|_| self.parts.method != Method::Response)
+    }
+
+    /// The tool, prompt, resource or task that the request names.
+    pub fn subject(&self) -> Option<&str> {
+        self.parts.subject.as_deref()
+    }
+
+    /// The arguments as JSON text, always an object.
+    pub fn arguments(&self) -> Option<&str> {
+        self.part(&self.parts.arguments)
+    }
+
+    /// The protocol version in `_meta`, which only modern requests carry.
+    pub fn version(&self) -> Option<Cow<'_, str>> {
+        json::string(self.part(&self.parts.version)?)
+    }
+
+    /// The client's capabilities in `_meta`, as JSON text.
+    pub fn capabilities(&self) -> Option<&str> {
+        self.part(&self.parts.capabilities)
+    }
+
+    pub fn wants_task(&self) -> bool {
+        self.parts.wants_task
+    }
+
+    /// Whether it carries `requestState` or `inputResponses`.
+    pub fn continues(&self) -> bool {
+        self.parts.continues
+    }
+
+    /// The JSON text at `path`, for the parts that are rarely needed.
+    pub fn at(&self, path: &[&str]) -> Option<&str> {
+        json::at(&self.text, path).filter(|value| *value != "null")
+    }
+
+    /// The message with `value` at `path`, or without that member, read again from the start.
+    pub fn with(&self, path: &[&str], value: Option<&str>) -> Option<Self> {
+        let text = match value {
+            Some(value) => json::set(&self.text, path, value)?,
+            None => json::remove(&self.text, path).unwrap_or_else(|| self.text.clone()),
+        };
+        Self::read(text.into_bytes()).ok()
+    }
+
+    fn part(&self, range: &Option<Range<usize>>) -> Option<&str> {
+        self.text.get(range.clone()?)
+    }
+}
+
+impl Parts {
+    fn of(text: &str) -> Result<Self, Fault> {
+        let invalid = |cause: &str| (code::INVALID_REQUEST, cause.to_owned());
+        strict::check(text).map_err(|error| match error.is_data() {
+            true => invalid(&error.to_string()),
+            false => (code::PARSE, format!("it is not valid JSON: {error}")),
+        })?;
+        let Some(envelope) = Members::of(text) else {
+            return Err(invalid(match text.trim_start().starts_with('[') {
+                true => {
+                    "it is a batch, and each call must be judged, held and recorded alone; send one message at a time"
+                }
+                false => "it is not a JSON object",
+            }));
+        };
+        spelled_exactly(&envelope, ENVELOPE_KEYS)?;
+        if envelope.string("jsonrpc").as_deref() != Some("2.0") {
+            return Err(invalid("`jsonrpc` must be \"2.0\""));
+        }
+        let id = envelope.get("id");
+        let answers = ["result", "error"].iter().filter(|key| envelope.get(key).is_some()).count();
+        let name = match (envelope.get("method"), answers) {
+            (Some(name), 0) => Some(json::string(name).ok_or_else(|| invalid("`method` must be a string"))?),
+            (None, 1) => None,
+            _ => return Err(invalid("it must have exactly one of `method`, `result` and `error`")),
+        };
+        if id.is_some_and(|id| !(is_id(id) || name.is_none() && id == "null")) {
+            return Err(invalid("`id` must be a string or a number, of at most 1024 bytes"));
+        }
+        let method = name.as_deref().map_or(Method::Response, Method::of);
+        let mut parts = Self {
+            method,
+            other_method: name.filter(|_| method == Method::Other).map(Cow::into_owned),
+            id: id.map(|id| json::span(text, id)),
+            subject: None,
+            arguments: None,
+            version: None,
+            capabilities: None,
+            wants_task: false,
+            continues: false,
+        };
+        if let Some(name) = &parts.other_method {
+            let bare = name.trim_matches(|c: char| c.is_whitespace() || c.is_control());
+            if let Some(known) = Method::NAMES.iter().find(|known| strict::same_ignoring_case(bare, known)) {
+                return Err(invalid(&format!("the method must be spelled exactly `{known}`")));
+            }
+        }
+        if method != Method::Response {
+            parts.read_params(text, &envelope.get("params").and_then(Members::of).unwrap_or_default())?;
+        }
+        Ok(parts)
+    }
+
+    fn read_params(&mut self, text: &str, params: &Members<'_>) -> Result<(), Fault> {
+        let invalid = |cause: String| (code::INVALID_PARAMS, cause);
+        let given = |key| params.get(key).filter(|value| *value != "null");
+        if let Some(meta) = given("_meta").and_then(Members::of) {
+            spelled_exactly(&meta, META_KEYS)?;
+            self.version = meta.get(meta::VERSION).map(|part| json::span(text, part));
+            self.capabilities = meta.get(meta::CAPABILITIES).map(|part| json::span(text, part));
+        }
+        // The parameters of a method that the gate does not know are the upstream's own affair.
+        if self.method == Method::Other {
+            return Ok(());
+        }
+        spelled_exactly(params, PARAMS_KEYS)?;
+        if let Some((alias, _)) = params.iter().find(|(key, _)| PARAMS_ALIASES.contains(key)) {
+            return Err(invalid(format!(
+                "some servers would read `{alias}` as its camel-case twin; use that spelling"
+            )));
+        }
+        let Some(key) = self.method.subject_key() else { return Ok(()) };
+        let method = self.method.as_str();
+        if self.id.is_none() {
+            return Err((code::INVALID_REQUEST, format!("`{method}` needs an `id`, or its outcome has nowhere to go")));
+        }
+        let subject = params.string(key).ok_or_else(|| invalid(format!("`{method}` needs a string `params.{key}`")))?;
+        self.subject = Some(subject.into_owned());
+        self.arguments = match given("arguments") {
+            Some(arguments) if !arguments.starts_with('{') => {
+                return Err(invalid("`params.arguments` must be an object".into()));
+            }
+            arguments => arguments.map(|part| json::span(text, part)),
+        };
+        self.wants_task = given("task").is_some();
+        self.continues = given("requestState").is_some() || given("inputResponses").is_some();
+        Ok(())
+    }
+}
+
+fn is_id(text: &str) -> bool {
+    text.len() <= MAX_ID && text.starts_with(|c: char| c == '"' || c == '-' || c.is_ascii_digit())
+}
+
+fn spelled_exactly(members: &Members<'_>, keys: &[&str]) -> Result<(), Fault> {
+    for (given, _) in members.iter().filter(|(given, _)| !keys.contains(given)) {
+        if let Some(key) = keys.iter().find(|key| strict::same_ignoring_case(given, key)) {
+            let given = text::visible(given);
+            let cause = format!("some servers would read the key `{given}` as `{key}`; spell it exactly, once");
+            return Err((code::INVALID_REQUEST, cause));
+        }
+    }
+    Ok(())
+}
+
+impl Salvage {
+    /// Reads leniently. A batch is described by its first tool call, or else its first message.
+    pub fn of(text: &str) -> Self {
+        let batch = json::items(text).unwrap_or_default();
+        let is_call = |item: &&&str| json::at(item, &["method"]) == Some("\"tools/call\"");
+        let first = batch.iter().find(is_call).or(batch.first());
+        let envelope = Members::of(first.unwrap_or(&text)).unwrap_or_default();
+        let params = envelope.get("params").and_then(Members::of).unwrap_or_default();
+        Self {
+            id: envelope.get("id").filter(|id| batch.is_empty() && is_id(id)).map(str::to_owned),
+            method: envelope.string("method").map(Cow::into_owned),
+            subject: params.string("name").or_else(|| params.string("uri")).map(Cow::into_owned),
+            arguments: params.get("arguments").map(str::to_owned),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn call(params: &str) -> Result<Message, Box<Malformed>> {
+        Message::read(format!(r#"{{"jsonrpc":"2.0","id":7,"method":"tools\/call","params":{params}}}"#).into_bytes())
+    }
+
+    #[test]
+    fn escapes_do_not_hide_a_call() {
+        let message = call(r#"{"n\u0061me":"d\u0065lete","arguments":{ "a":1 },"task":{}}"#).unwrap();
+        assert_eq!((message.method(), message.subject()), (Method::ToolsCall, Some("delete")));
+        assert_eq!((message.id(), message.arguments(), message.wants_task()), (Some("7"), Some(r#"{ "a":1 }"#), true));
+    }
+
+    #[test]
+    fn a_refused_message_keeps_what_could_be_read() {
+        let malformed = call(r#"{"name":"pay","arguments":{"n":1,"n":2}}"#).unwrap_err();
+        assert!(malformed.cause.starts_with("duplicate key \"n\""), "{}", malformed.cause);
+        assert_eq!(malformed.salvage.id.as_deref(), Some("7"));
+        assert_eq!(malformed.salvage.subject.as_deref(), Some("pay"));
+        assert_eq!(malformed.salvage.arguments.as_deref(), Some(r#"{"n":1,"n":2}"#));
+    }
+
+    #[test]
+    fn parameters_that_parsers_read_differently_are_refused() {
+        for params in [
+            r#"{"name":"a","Name":"b"}"#,
+            r#"{"name":"a","argumentſ":{}}"#,
+            r#"{"name":"a","arguments":"{}"}"#,
+            r#"{"name":"a","request_state":"x"}"#,
+            r#"{"name":["a"]}"#,
+            r#"["a",{}]"#,
+        ] {
+            assert!(call(params).is_err(), "{params}");
+        }
+    }
+
+    #[test]
+    fn unknown_methods_keep_their_own_parameters() {
+        let message = Message::read(br#"{"jsonrpc":"2.0","method":"acme/x","params":{"Name":1}}"#.to_vec()).unwrap();
+        assert_eq!((message.method(), message.method_name()), (Method::Other, "acme/x"));
+    }
+}
