@@ -1,1 +1,136 @@
+//! Finding and masking secrets, for the audit log, for rules and for results alike.
 
+mod arguments;
+mod credential;
+mod pattern;
+mod shapes;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use arguments::Masked;
+use credential::Credentials;
+pub use pattern::Pattern;
+pub use stream::{Masking, Watch};
+
+use crate::wire::escape;
+
+/// What stands in a secret's place.
+pub const MASK: &str = "[REDACTED]";
+
+/// Knows the secrets of one configuration. Cheap to clone.
+#[derive(Clone, Default)]
+pub struct Masker(Arc<Secrets>);
+
+#[derive(Default)]
+struct Secrets {
+    credentials: Credentials,
+    tokens_in_results: bool,
+    patterns: Vec<Pattern>,
+}
+
+/// Which secrets are looked for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    /// All, since a record is read by people and a false match breaks nothing
+    Record,
+    /// Credentials, and what the operator asked for
+    Result,
+    /// Credentials alone, for the parts of a result that programs depend on
+    Protocol,
+}
+
+impl Masker {
+    /// `credentials` are secret values, such as whole header values; `Bearer x` also stands for `x`.
+    /// Token shapes are always masked in records, and in results if `tokens_in_results`.
+    pub fn new(
+        credentials: impl IntoIterator<Item = impl AsRef<str>>,
+        tokens_in_results: bool,
+        patterns: &[Pattern],
+    ) -> Self {
+        let credentials = Credentials::new(credentials);
+        Self(Arc::new(Secrets { credentials, tokens_in_results, patterns: patterns.to_vec() }))
+    }
+
+    /// Plain text for a record, with credentials, token shapes and patterns masked.
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.mask(text.as_bytes(), Scope::Record).map_or(text.into(), |(masked, _)| escape::lossy(masked).into())
+    }
+
+    /// Whether plain or JSON text holds a credential, a token shape or a pattern. Field names don't count.
+    pub fn has_secret(&self, text: &str) -> bool {
+        let holds = |text: &[u8]| !self.find(text, 0, Scope::Record).is_empty();
+        holds(text.as_bytes()) || (text.contains('\\') && holds(&escape::decode(text.as_bytes())))
+    }
+
+    /// A quick look at undecoded text from an upstream: `false` only if there is nothing to mask in it.
+    pub fn suspects(&self, raw: &[u8]) -> bool {
+        !self.0.patterns.is_empty()
+            || self.0.credentials.may_be_in(raw, Scope::Result)
+            || (self.0.tokens_in_results && shapes::may_hold_token(raw))
+    }
+
+    /// Whether results pass unmasked whatever they hold.
+    pub fn is_idle(&self) -> bool {
+        self.0.patterns.is_empty() && !self.0.tokens_in_results && self.0.credentials.is_empty()
+    }
+
+    /// Decoded text with its secrets masked, and their number; `None` if it has none.
+    pub fn mask(&self, text: &[u8], scope: Scope) -> Option<(Vec<u8>, usize)> {
+        let found = self.find(text, 0, scope);
+        if found.is_empty() {
+            return None;
+        }
+        let mut masked = Vec::with_capacity(text.len());
+        replace(text, 0..text.len(), &found, &mut masked);
+        Some((masked, found.len()))
+    }
+
+    /// Where secrets lie from `from` on, in order, with those that overlap joined.
+    fn find(&self, text: &[u8], from: usize, scope: Scope) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        self.0.credentials.find(text, from, scope, &mut found);
+        if scope == Scope::Record || (scope == Scope::Result && self.0.tokens_in_results) {
+            shapes::find(text, from, &mut found);
+        }
+        if scope != Scope::Protocol {
+            self.0.patterns.iter().for_each(|pattern| pattern.find(text, from, &mut found));
+        }
+        found.sort_unstable_by_key(|range| range.start);
+        found.dedup_by(|next, kept| {
+            let overlaps = next.start < kept.end;
+            if overlaps {
+                kept.end = kept.end.max(next.end);
+            }
+            overlaps
+        });
+        found
+    }
+}
+
+impl fmt::Debug for Masker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Masker").finish_non_exhaustive()
+    }
+}
+
+/// Whether plain or JSON text holds a well-known token shape.
+pub fn has_secret(text: &str) -> bool {
+    shapes::may_hold_token(text.as_bytes()) && Masker::default().has_secret(text)
+}
+
+/// Appends `part` of `text`, with the mask in place of each of `secrets`, which lie within it.
+fn replace(text: &[u8], part: Range<usize>, secrets: &[Range<usize>], out: &mut Vec<u8>) {
+    let mut at = part.start;
+    for secret in secrets {
+        out.extend_from_slice(&text[at..secret.start]);
+        out.extend_from_slice(MASK.as_bytes());
+        at = secret.end;
+    }
+    out.extend_from_slice(&text[at..part.end]);
+}

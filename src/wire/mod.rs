@@ -1,4 +1,6 @@
 //! Bytes and JSON text: strict reading, scanning and framing, with no knowledge of MCP.
 
+pub mod escape;
 pub mod json;
+pub mod scan;
 pub mod strict;

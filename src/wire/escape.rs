@@ -1,0 +1,263 @@
+//! The inside of a JSON string, in pieces of any size: finding its end, measuring, decoding and encoding it.
+
+/// How much a string holds once decoded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Measure {
+    pub bytes: u64,
+    pub line_feeds: u64,
+}
+
+/// How far into an escape the last piece ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Within {
+    #[default]
+    Text,
+    Backslash,
+    Hex {
+        digits: u8,
+        unit: u32,
+    },
+}
+
+const HIGH: std::ops::Range<u32> = 0xd800..0xdc00;
+const LOW: std::ops::Range<u32> = 0xdc00..0xe000;
+/// Bytes judged at once. Counts within a block fit in a `u8`, which lets the compiler use vector instructions.
+const BLOCK: usize = 128;
+
+/// Where a string stops, as far as one piece shows.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    Quote(usize),
+    More,
+    BadEscape,
+}
+
+/// Finds the closing quote and measures the string on the way.
+#[derive(Debug, Default)]
+pub(super) struct Meter {
+    pub measure: Measure,
+    within: Within,
+    /// The decoded length just after a high surrogate, by which its other half is known.
+    after_high: u64,
+}
+
+impl Meter {
+    #[inline]
+    pub fn run(&mut self, piece: &[u8], mut at: usize) -> Stop {
+        // Most strings are short, so the first stretch is taken without blocks.
+        let mut stretch = 32;
+        loop {
+            let until = piece.len().min(at + stretch);
+            while at < until || (self.within != Within::Text && at < piece.len()) {
+                if self.within != Within::Text {
+                    if !self.escaped(piece[at]) {
+                        return Stop::BadEscape;
+                    }
+                    at += 1;
+                    continue;
+                }
+                let plain = plain_run(&piece[at..until]);
+                self.measure.bytes += plain as u64;
+                at += plain;
+                if at < until {
+                    if piece[at] == b'"' {
+                        return Stop::Quote(at);
+                    }
+                    self.within = Within::Backslash;
+                    at += 1;
+                }
+            }
+            if at == piece.len() {
+                return Stop::More;
+            }
+            at += self.blocks(&piece[at..]);
+            stretch = BLOCK + 1;
+        }
+    }
+
+    /// Passes blocks that hold no closing quote, `\\` or `\u`, at one speed however many other escapes they hold.
+    fn blocks(&mut self, piece: &[u8]) -> usize {
+        let mut at = 0;
+        while let Some(block) = piece[at..].first_chunk::<{ BLOCK + 1 }>() {
+            let (mut hard, mut escapes, mut line_feeds) = (0u8, 0u8, 0u8);
+            let mut i = 0;
+            while i < BLOCK {
+                let (escape, next) = (block[i] == b'\\', block[i + 1]);
+                hard |= ((escape & ((next == b'\\') | (next == b'u'))) | (!escape & (next == b'"'))) as u8;
+                escapes += escape as u8;
+                line_feeds += (escape & (next == b'n')) as u8;
+                i += 1;
+            }
+            if hard != 0 || block[0] == b'"' {
+                break;
+            }
+            let taken = BLOCK + usize::from(block[BLOCK - 1] == b'\\');
+            self.measure.bytes += (taken - usize::from(escapes)) as u64;
+            self.measure.line_feeds += u64::from(line_feeds);
+            at += taken;
+        }
+        at
+    }
+
+    fn escaped(&mut self, byte: u8) -> bool {
+        match self.within {
+            Within::Hex { digits, unit } => {
+                let Some(digit) = char::from(byte).to_digit(16) else { return false };
+                let unit = unit << 4 | digit;
+                if digits < 3 {
+                    self.within = Within::Hex { digits: digits + 1, unit };
+                    return true;
+                }
+                let paired = LOW.contains(&unit) && self.after_high != 0 && self.after_high == self.measure.bytes;
+                self.measure.bytes += if paired { 1 } else { char::from_u32(unit).map_or(3, char::len_utf8) as u64 };
+                self.measure.line_feeds += u64::from(unit == 0x0a);
+                if HIGH.contains(&unit) {
+                    self.after_high = self.measure.bytes;
+                }
+            }
+            _ if byte == b'u' => {
+                self.within = Within::Hex { digits: 0, unit: 0 };
+                return true;
+            }
+            _ => {
+                self.measure.bytes += 1;
+                self.measure.line_feeds += u64::from(byte == b'n');
+            }
+        }
+        self.within = Within::Text;
+        true
+    }
+}
+
+/// The number of bytes before the first quote or backslash.
+#[inline]
+fn plain_run(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let mut at = 0;
+    while let Some(word) = bytes[at..].first_chunk() {
+        let word = u64::from_le_bytes(*word);
+        let (quotes, slashes) = (word ^ (ONES * b'"' as u64), word ^ (ONES * b'\\' as u64));
+        let found = ((quotes.wrapping_sub(ONES) & !quotes) | (slashes.wrapping_sub(ONES) & !slashes)) & (ONES << 7);
+        if found != 0 {
+            return at + found.trailing_zeros() as usize / 8;
+        }
+        at += 8;
+    }
+    while at < bytes.len() && bytes[at] != b'"' && bytes[at] != b'\\' {
+        at += 1;
+    }
+    at
+}
+
+/// Undoes escapes. A lone surrogate becomes U+FFFD, and an unknown escape stands for its letter.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    within: Within,
+    high: Option<u32>,
+}
+
+impl Decoder {
+    pub fn push(&mut self, mut piece: &[u8], out: &mut Vec<u8>) {
+        out.reserve(piece.len());
+        while let Some((&byte, rest)) = piece.split_first() {
+            match self.within {
+                Within::Text if byte == b'\\' => self.within = Within::Backslash,
+                Within::Text => {
+                    let (plain, rest) = piece.split_at(1 + plain_run(rest));
+                    self.finish(out);
+                    out.extend_from_slice(plain);
+                    piece = rest;
+                    continue;
+                }
+                Within::Backslash if byte == b'u' => self.within = Within::Hex { digits: 0, unit: 0 },
+                Within::Backslash => {
+                    self.finish(out);
+                    out.push(match byte {
+                        b'n' => b'\n',
+                        b'r' => b'\r',
+                        b't' => b'\t',
+                        b'b' => 0x08,
+                        b'f' => 0x0c,
+                        other => other,
+                    });
+                    self.within = Within::Text;
+                }
+                Within::Hex { digits, unit } => {
+                    let unit = unit << 4 | char::from(byte).to_digit(16).unwrap_or(0);
+                    self.within = if digits < 3 { Within::Hex { digits: digits + 1, unit } } else { Within::Text };
+                    if digits == 3 {
+                        self.unit(unit, out);
+                    }
+                }
+            }
+            piece = rest;
+        }
+    }
+
+    /// Settles a high surrogate that nothing followed.
+    #[inline]
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        if self.high.take().is_some() {
+            out.extend_from_slice("\u{fffd}".as_bytes());
+        }
+    }
+
+    fn unit(&mut self, mut unit: u32, out: &mut Vec<u8>) {
+        if let Some(high) = self.high.take_if(|_| LOW.contains(&unit)) {
+            unit = 0x10000 + ((high - HIGH.start) << 10) + (unit - LOW.start);
+        }
+        self.finish(out);
+        if HIGH.contains(&unit) {
+            self.high = Some(unit);
+        } else {
+            let c = char::from_u32(unit).unwrap_or(char::REPLACEMENT_CHARACTER);
+            out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+    }
+}
+
+/// The decoded form of a whole string's inside.
+pub fn decode(inside: &[u8]) -> std::borrow::Cow<'_, [u8]> {
+    if !inside.contains(&b'\\') {
+        return inside.into();
+    }
+    let (mut decoder, mut out) = (Decoder::default(), Vec::new());
+    decoder.push(inside, &mut out);
+    decoder.finish(&mut out);
+    out.into()
+}
+
+/// Appends `text` as the inside of a string.
+pub fn encode(mut text: &[u8], out: &mut Vec<u8>) {
+    out.reserve(text.len());
+    while let Some(at) = text.iter().position(|byte| encoded_len(*byte) > 1) {
+        out.extend_from_slice(&text[..at]);
+        match text[at] {
+            b'\n' => out.extend_from_slice(b"\\n"),
+            b'\r' => out.extend_from_slice(b"\\r"),
+            b'\t' => out.extend_from_slice(b"\\t"),
+            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+            byte => out.extend_from_slice(format!("\\u{byte:04x}").as_bytes()),
+        }
+        text = &text[at + 1..];
+    }
+    out.extend_from_slice(text);
+}
+
+/// How many bytes [`encode`] writes for one.
+#[inline]
+pub fn encoded_len(byte: u8) -> usize {
+    match byte {
+        b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 2,
+        0..0x20 => 6,
+        _ => 1,
+    }
+}
+
+/// Decoded bytes as text of the same length: each byte that is not UTF-8 becomes `?`.
+pub fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| {
+        let pieces = error.as_bytes().utf8_chunks();
+        pieces.flat_map(|piece| piece.valid().chars().chain(piece.invalid().iter().map(|_| '?'))).collect()
+    })
+}
