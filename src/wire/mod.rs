@@ -3,4 +3,6 @@
 pub mod escape;
 pub mod json;
 pub mod scan;
+pub mod source;
+pub mod sse;
 pub mod strict;

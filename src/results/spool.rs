@@ -1,0 +1,150 @@
+//! Where messages wait: in memory while they are small and there is room, else in private files.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tempfile::TempPath;
+
+use crate::wire::scan::Token;
+use crate::wire::source::Source;
+
+/// The most bytes that one process has in spool files at once.
+pub(super) const MAX_SPOOLED: u64 = 8 << 30;
+
+/// A folder for large messages, and the count of what is held in memory and there. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Spool {
+    folder: Arc<Path>,
+    memory: Arc<AtomicU64>,
+    disk: Arc<AtomicU64>,
+}
+
+/// Uses the system's temporary folder.
+impl Default for Spool {
+    fn default() -> Self {
+        Self::new(std::env::temp_dir())
+    }
+}
+
+impl Spool {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder: folder.into(), memory: Arc::default(), disk: Arc::default() }
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(super) fn memory(&self) -> Lease {
+        Lease { used: self.memory.clone(), bytes: 0 }
+    }
+
+    /// A new file that only this user can read, removed when dropped unless it has been kept.
+    pub(super) fn file(&self) -> io::Result<Stored> {
+        let (file, path) = tempfile::Builder::new().prefix("spool-").tempfile_in(&self.folder)?.into_parts();
+        let lease = Lease { used: self.disk.clone(), bytes: 0 };
+        Ok(Stored { path: Mutex::new(Some(path)), lease: Some(lease), ..Stored::of(file, 0) })
+    }
+}
+
+/// A share of a budget, given back when dropped.
+#[derive(Debug)]
+pub(super) struct Lease {
+    used: Arc<AtomicU64>,
+    bytes: u64,
+}
+
+impl Lease {
+    /// Grows the share to `bytes`, unless all shares together would pass `limit`.
+    pub fn grow(&mut self, bytes: u64, limit: u64) -> bool {
+        let more = bytes.saturating_sub(self.bytes);
+        let within = |used: u64| Some(used + more).filter(|used| *used <= limit);
+        let granted = more == 0 || self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).is_ok();
+        self.bytes += if granted { more } else { 0 };
+        granted
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.used.fetch_sub(self.bytes, Ordering::Relaxed);
+    }
+}
+
+/// A message's bytes in a file.
+#[derive(Debug)]
+pub(super) struct Stored {
+    file: Mutex<File>,
+    size: u64,
+    path: Mutex<Option<TempPath>>,
+    lease: Option<Lease>,
+    pub long_strings: Vec<Token>,
+}
+
+impl Stored {
+    pub fn of(file: File, size: u64) -> Self {
+        Self { file: Mutex::new(file), size, path: Mutex::new(None), lease: None, long_strings: Vec::new() }
+    }
+
+    /// Only for a file that has not been read yet.
+    pub fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let size = self.size + bytes.len() as u64;
+        if !self.lease.as_mut().is_some_and(|lease| lease.grow(size, MAX_SPOOLED)) {
+            return Err(io::Error::other("too many large messages are in transit"));
+        }
+        io::Write::write_all(self.file.get_mut(), bytes)?;
+        self.size = size;
+        Ok(())
+    }
+
+    /// Makes the spool file a lasting one, without copying it.
+    pub fn keep_as(&self, path: &Path) -> io::Result<()> {
+        let temporary = self.path.lock().take().ok_or(io::ErrorKind::AlreadyExists)?;
+        Ok(temporary.persist(path)?)
+    }
+}
+
+impl Source for Stored {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; range.end.saturating_sub(range.start) as usize];
+        let mut file = self.file.lock();
+        file.seek(SeekFrom::Start(range.start))?;
+        file.read_exact(&mut bytes)?;
+        Ok(bytes.into())
+    }
+
+    fn known_string(&self, start: u64) -> Option<Token> {
+        let index = self.long_strings.binary_search_by_key(&start, |string| string.start).ok()?;
+        self.long_strings.get(index).copied()
+    }
+}
+
+/// A message's bytes, wherever they are. Cheap to clone.
+#[derive(Debug, Clone)]
+pub(super) enum Body {
+    Memory(Bytes),
+    File(Arc<Stored>),
+}
+
+impl Body {
+    pub fn source(&self) -> &dyn Source {
+        match self {
+            Self::Memory(bytes) => bytes,
+            Self::File(file) => file.as_ref(),
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.source().size()
+    }
+}
