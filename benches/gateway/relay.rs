@@ -1,0 +1,114 @@
+//! The scenarios that repeat one kind of call, beside nginx wherever it can carry the same calls.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::rig::fixture::{Fixture, PAY, WRITE};
+use crate::rig::load::{Contender, Load, compare};
+use crate::rig::{Call, Endpoint, Era, Expect, Gateway, Identity, Nginx, Reply, Wire};
+
+#[derive(Clone, Copy)]
+pub struct Relay {
+    pub name: &'static str,
+    pub about: &'static str,
+    call: Call,
+    expect: Expect,
+    connections: usize,
+    era: Era,
+    with: With,
+}
+
+/// What a scenario changes about the gateway.
+#[derive(Clone, Copy, PartialEq)]
+enum With {
+    Defaults,
+    Tls,
+    Http2,
+    StdioUpstream,
+    Replicated,
+}
+
+const SMALL: Call = Call::SMALL;
+const MEGABYTE: Call = Call { bytes: 1_000_000, ..SMALL };
+const BUDGETED: Call = Call { tool: WRITE, ..SMALL };
+
+const fn relay(name: &'static str, about: &'static str, call: Call) -> Relay {
+    Relay { name, about, call, expect: Expect::Untouched, connections: 64, era: Era::Modern, with: With::Defaults }
+}
+
+pub const HEADLINE: &[Relay] = &[
+    relay("json", "200-byte results as JSON", SMALL),
+    relay("sse", "200-byte results as SSE", Call { reply: Reply::Sse, ..SMALL }),
+    relay("16k", "16 KB results", Call { bytes: 16_000, ..SMALL }),
+    Relay { expect: Expect::Cut, connections: 8, ..relay("1m", "1 MB results, cut and stored", MEGABYTE) },
+    Relay { connections: 1, ..relay("round-trip", "200-byte results", SMALL) },
+];
+
+pub const WIDE: &[Relay] = &[
+    Relay {
+        expect: Expect::Cut,
+        ..relay("1m-sse", "1 MB results as SSE, cut and stored", Call { reply: Reply::Sse, ..MEGABYTE })
+    },
+    Relay {
+        era: Era::Legacy,
+        ..relay("legacy", "legacy sessions, with SSE replies", Call { reply: Reply::Sse, ..SMALL })
+    },
+    Relay { with: With::StdioUpstream, ..relay("stdio", "a stdio upstream, whose own CPU is not counted", SMALL) },
+    Relay { with: With::Tls, ..relay("tls", "HTTP/1.1 over TLS", SMALL) },
+    Relay { with: With::Http2, ..relay("http2", "HTTP/2 over TLS", SMALL) },
+    relay("budget", "calls charged to a budget in SQLite", BUDGETED),
+    relay("irreversible", "irreversible calls, each synced to disk before it is sent", Call { tool: PAY, ..SMALL }),
+    Relay {
+        with: With::Replicated,
+        ..relay("redis", "reads with limits in Redis and the log shipped to PostgreSQL", SMALL)
+    },
+    Relay { with: With::Replicated, ..relay("postgres", "calls charged to a budget in PostgreSQL", BUDGETED) },
+    Relay {
+        expect: Expect::Tools(1000),
+        connections: 8,
+        ..relay("list", "a list of 1,000 tools", Call { method: "tools/list", ..SMALL })
+    },
+    Relay { connections: 8, ..relay("arguments", "1 MB arguments", Call { note: 1_000_000, ..SMALL }) },
+];
+
+impl Relay {
+    pub async fn run(self) -> Result<()> {
+        let Self { call, expect, connections, era, with, .. } = self;
+        let upstream = Fixture::new(if let Expect::Tools(count) = expect { count } else { 0 }, None)?.spawn()?;
+        let mut config = Gateway::config(upstream);
+        let identity = Identity::new()?;
+        let (mut wire, mut tls) = (Wire::Plain, None);
+        match with {
+            With::Defaults => {}
+            With::Tls => (wire, tls) = (Wire::Tls(identity.connector("http/1.1")?), Some(&identity)),
+            With::Http2 => (wire, tls) = (Wire::Http2(identity.connector("h2")?), Some(&identity)),
+            With::StdioUpstream => {
+                config["upstreams"]["main"] = json!({"command": crate::fixture_command(&["stdio"])?})
+            }
+            With::Replicated => {
+                let [Ok(store), Ok(redis)] = ["TIDEGATE_TEST_POSTGRES", "TIDEGATE_TEST_REDIS"].map(std::env::var)
+                else {
+                    println!("  skipped: run it under .ci/with-services");
+                    return Ok(());
+                };
+                (config["store"], config["redis"]) = (json!(store), json!(redis));
+            }
+        }
+        if let Some(identity) = tls {
+            config["tls"] = json!({"cert": identity.cert(), "key": identity.key()});
+        }
+
+        println!("  connections: {connections}");
+        let (gateway, nginx) = (Gateway::start(config).await?, Nginx::start(upstream, tls).await?);
+        let endpoint = Endpoint { era, wire, ..gateway.endpoint(&[]).await? };
+        let load = Load::connect(&endpoint, call, expect, connections).await?;
+        let mut contenders = vec![Contender { name: "tidegate", process: &gateway.process, load }];
+        if with != With::StdioUpstream {
+            let expect = if expect == Expect::Cut { Expect::Untouched } else { expect };
+            let load =
+                Load::connect(&Endpoint { address: nginx.address, ..endpoint }, call, expect, connections).await?;
+            contenders.push(Contender { name: "nginx", process: &nginx.process, load });
+        }
+        compare(contenders).await
+    }
+}
