@@ -1,1 +1,38 @@
+//! The audit journal: writing hash-chained records, and reading them back.
+//!
+//! [`Journal`] writes one stream per process under `<state>/audit/`. [`Log`] joins each call's records into a
+//! [`Row`] and merges the streams. `docs/audit.md` describes the files.
 
+mod call;
+mod capture;
+pub mod catalog;
+mod chain;
+mod echo;
+mod encode;
+mod flood;
+mod id;
+mod journal;
+mod keeper;
+mod outbox;
+mod query;
+mod row;
+mod scan;
+mod segment;
+mod shorten;
+mod stream;
+mod tail;
+mod verify;
+
+pub use call::{Call, Durability, End, Note};
+pub use capture::{Capture, CaptureKind, Captures};
+pub use chain::Head;
+pub use id::CallId;
+pub use journal::{Health, Journal, Options, Unwritable};
+pub use keeper::REFUSALS_COUNTED;
+pub use query::{Log, Query};
+pub use row::{Entry, Event, Row};
+pub use tail::Follower;
+pub use verify::{Verdict, verify};
+
+#[cfg(test)]
+mod tests;

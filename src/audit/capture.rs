@@ -1,0 +1,170 @@
+//! Whole requests, results and tool lists, kept beside the journal under a quota. They are not chained.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::id::{self, CallId};
+use super::outbox::Outbox;
+use super::segment;
+
+/// The quota is spent on about this many files, and the oldest goes when it is full.
+const FILES: u64 = 8;
+/// The largest text kept, if the quota allows it.
+const MAX_TEXT: u64 = 32 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CaptureKind {
+    /// The client's whole JSON-RPC message.
+    Request,
+    /// The upstream's whole JSON-RPC response, before any cut.
+    Response,
+    /// An upstream's tools, all pages, as `{"tools":[…]}`. The id is any fresh one.
+    ToolList,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Capture {
+    pub id: CallId,
+    pub kind: CaptureKind,
+    pub upstream: String,
+    /// Secrets in `body` were masked.
+    pub masked: bool,
+    /// `None` if the text was too large to keep, or not JSON.
+    pub body: Option<Box<RawValue>>,
+}
+
+fn folder(state: &Path) -> PathBuf {
+    state.join("captures")
+}
+
+pub(super) fn largest(quota: u64) -> u64 {
+    MAX_TEXT.min(quota / FILES)
+}
+
+pub(super) fn line(id: CallId, kind: CaptureKind, upstream: &str, kept: Option<&str>, masked: bool) -> Vec<u8> {
+    let body = kept.and_then(|kept| RawValue::from_string(kept.replace(['\n', '\r'], " ")).ok());
+    let mut line =
+        serde_json::to_vec(&Capture { id, kind, upstream: upstream.into(), masked, body }).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
+pub(super) fn outbox(state: &Path, quota: u64) -> Outbox {
+    let (folder, mut open) = (folder(state), None::<(PathBuf, File)>);
+    // The newest list of each upstream opens every file, so that it outlives the file that it was first in.
+    let mut lists = HashMap::<String, Vec<u8>>::new();
+    Outbox::new("capture", move |line| {
+        let fits = |(path, _): &(PathBuf, File)| {
+            fs::metadata(path).is_ok_and(|file| file.len() + line.len() as u64 <= quota / FILES)
+        };
+        let (path, mut file) = match open.take().filter(fits) {
+            Some(open) => open,
+            None => {
+                let lists = lists.values().map(Vec::as_slice).collect::<Vec<_>>().concat();
+                let lists = if (lists.len() + line.len()) as u64 <= quota / FILES { lists } else { Vec::new() };
+                start_file(&folder, quota, &lists)?
+            }
+        };
+        file.write_all(line)?;
+        open = Some((path, file));
+        if let Some((_, CaptureKind::ToolList, upstream)) = label(line) {
+            lists.insert(upstream, line.to_vec());
+        }
+        Ok(())
+    })
+}
+
+fn start_file(folder: &Path, quota: u64, first: &[u8]) -> io::Result<(PathBuf, File)> {
+    segment::private_folder(folder)?;
+    let mut used = quota / FILES;
+    for path in segment::entries(folder)?.into_iter().rev() {
+        used += fs::metadata(&path).map_or(0, |file| file.len());
+        if used > quota {
+            let _ = fs::remove_file(path);
+        }
+    }
+    let path = folder.join(format!("{:017}-{:08x}.jsonl", id::now_micros(), id::random() as u32));
+    let mut file = segment::private_file().create_new(true).open(&path).map_err(segment::naming(&path))?;
+    file.write_all(first)?;
+    Ok((path, file))
+}
+
+/// What a line holds, read without its body.
+fn label(line: &[u8]) -> Option<(CallId, CaptureKind, String)> {
+    let end = memchr::memmem::find(line, br#","masked":"#)?;
+    let Capture { id, kind, upstream, .. } =
+        serde_json::from_slice(&[&line[..end], br#","masked":false}"#].concat()).ok()?;
+    Some((id, kind, upstream))
+}
+
+/// An index of what was captured; bodies stay on disk until they are asked for.
+#[derive(Default)]
+pub struct Captures {
+    files: Vec<PathBuf>,
+    messages: HashMap<(CallId, CaptureKind), Place>,
+    lists: HashMap<String, (CallId, Place)>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    file: u32,
+    length: u32,
+    offset: u64,
+}
+
+impl Captures {
+    /// Indexes the captures whose kind is `wanted`. Blocks.
+    pub fn open(state: &Path, wanted: impl Fn(CaptureKind) -> bool) -> io::Result<Self> {
+        let mut captures = Self { files: segment::entries(&folder(state))?, ..Self::default() };
+        let mut line = Vec::new();
+        for (file, path) in (0..).zip(&captures.files) {
+            let Ok(opened) = File::open(path) else { continue };
+            let (mut lines, mut offset) = (BufReader::with_capacity(1 << 16, opened), 0);
+            loop {
+                line.clear();
+                let length = (&mut lines).take(4 * MAX_TEXT).read_until(b'\n', &mut line)?;
+                if !line.ends_with(b"\n") {
+                    break;
+                }
+                let place = Place { file, length: length as u32, offset };
+                offset += length as u64;
+                match label(&line).filter(|(_, kind, _)| wanted(*kind)) {
+                    Some((id, CaptureKind::ToolList, upstream)) => {
+                        let newest = captures.lists.entry(upstream).or_insert((id, place));
+                        if id >= newest.0 {
+                            *newest = (id, place);
+                        }
+                    }
+                    Some((id, kind, _)) => _ = captures.messages.insert((id, kind), place),
+                    None => {}
+                }
+            }
+        }
+        Ok(captures)
+    }
+
+    /// A call's request or response; `None` if it was not captured, or has since made room for newer ones.
+    pub fn get(&self, id: CallId, kind: CaptureKind) -> Option<Capture> {
+        self.read(*self.messages.get(&(id, kind))?)
+    }
+
+    /// The newest tool list of each upstream, by the upstream's name.
+    pub fn tool_lists(&self) -> Vec<Capture> {
+        let mut lists: Vec<_> = self.lists.values().filter_map(|(_, place)| self.read(*place)).collect();
+        lists.sort_by(|a, b| a.upstream.cmp(&b.upstream));
+        lists
+    }
+
+    fn read(&self, place: Place) -> Option<Capture> {
+        let mut file = File::open(self.files.get(place.file as usize)?).ok()?;
+        let mut line = vec![0; place.length as usize];
+        file.seek(SeekFrom::Start(place.offset)).and_then(|_| file.read_exact(&mut line)).ok()?;
+        serde_json::from_slice(&line).ok()
+    }
+}

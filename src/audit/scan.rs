@@ -1,0 +1,189 @@
+//! Reading all streams from the newest record back.
+//!
+//! Backwards, an end comes before its call and the last end comes first, so the join holds only the calls that were
+//! running at the moment being read.
+
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::io::{self, ErrorKind};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use super::chain::{Kind, Line};
+use super::query::{self, Sieve};
+use super::segment::{self, Reader, Segment};
+use super::{CallId, Entry, Query};
+
+/// The most ends that wait for their calls. Past it the oldest ids give way, and those calls read as `unknown`.
+const MAX_ENDS: usize = 500_000;
+/// The most bytes of entries held back to put them in order of arrival. A call is written when it is released, so
+/// one that was held is behind those that arrived after it.
+const MAX_REORDERED: usize = 8 << 20;
+/// How much later than its arrival a call's id may have been made, in microseconds.
+const ID_SLACK: i64 = 600_000_000;
+
+/// For each stream, the number of its newest record when reading began.
+pub type Marks = HashMap<PathBuf, u64>;
+
+pub struct Found {
+    pub entry: Entry,
+    /// Its record and then its end's, each with a line feed.
+    pub lines: Vec<u8>,
+}
+
+pub fn backwards(
+    root: &Path,
+    query: &Query,
+    visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
+) -> io::Result<Marks> {
+    let id_time = query.id.map(CallId::micros);
+    let newest = id_time.or(query.until.map(|until| until.timestamp_micros() + ID_SLACK)).unwrap_or(i64::MAX);
+    // By id the scan stops at the call; the slack matters only for an id that is not there.
+    let oldest = id_time.map(|time| time - ID_SLACK).max(query.since.map(|since| since.timestamp_micros()));
+    let (mut cursors, mut marks, mut order) = (Vec::new(), Marks::new(), BinaryHeap::new());
+    for stream in segment::streams(root)? {
+        let mut cursor = Cursor::new(&stream, newest)?;
+        if let Some(line) = cursor.advance()? {
+            marks.insert(stream, line.seq);
+            order.push((line.at, cursors.len()));
+            cursors.push(cursor);
+        }
+    }
+    let mut join = Join::new(query);
+    'streams: while let Some((_, index)) = order.pop() {
+        let (cursor, rival) = (&mut cursors[index], order.peek().map_or(i64::MIN, |(at, _)| *at));
+        let mut next = cursor.current();
+        while let Some(line) = next {
+            if oldest.is_some_and(|oldest| line.at < oldest) {
+                continue 'streams;
+            }
+            if line.at < rival {
+                order.push((line.at, index));
+                continue 'streams;
+            }
+            join.take(&line);
+            if join.release(if query.id.is_some() { i64::MIN } else { line.at }, visit)?.is_break() {
+                return Ok(marks);
+            }
+            next = cursor.advance()?;
+        }
+    }
+    join.release(i64::MIN, visit).map(|_| marks)
+}
+
+struct Join<'a> {
+    query: &'a Query,
+    sieve: Sieve,
+    ends: BTreeMap<CallId, Vec<u8>>,
+    /// By time, then by order in the log.
+    held: BTreeMap<(i64, u64), Box<Found>>,
+    held_bytes: usize,
+    position: u64,
+}
+
+impl<'a> Join<'a> {
+    fn new(query: &'a Query) -> Self {
+        let sieve = Sieve::new(query);
+        Self { query, sieve, ends: BTreeMap::new(), held: BTreeMap::new(), held_bytes: 0, position: u64::MAX }
+    }
+
+    fn take(&mut self, line: &Line<'_>) {
+        let end = match line.kind {
+            Kind::End(id) if self.sieve.passes_id(id) => {
+                self.ends.entry(id).or_insert_with(|| line.text.to_vec());
+                if self.ends.len() > MAX_ENDS {
+                    self.ends.pop_first();
+                }
+                return;
+            }
+            Kind::Call(id) if self.sieve.passes_id(id) => {
+                let end = self.ends.remove(&id);
+                if !self.sieve.passes_call(line.text) || !self.sieve.passes_end(line.text, end.as_deref()) {
+                    return;
+                }
+                end
+            }
+            Kind::Event if self.query.wants_events() => None,
+            _ => return,
+        };
+        let Some(entry) = query::entry(line, end.as_deref()).filter(|entry| self.query.matches(entry)) else { return };
+        let lines = match &end {
+            Some(end) => [line.text, b"\n", end, b"\n"].concat(),
+            None => [line.text, b"\n"].concat(),
+        };
+        self.held_bytes += lines.len();
+        self.position -= 1;
+        self.held.insert((entry.time().timestamp_micros(), self.position), Box::new(Found { entry, lines }));
+    }
+
+    /// Gives up the entries that arrived after `at`: no record still to be read can be newer than those.
+    fn release(
+        &mut self,
+        at: i64,
+        visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
+    ) -> io::Result<ControlFlow<()>> {
+        while let Some(newest) = self.held.last_entry()
+            && (newest.key().0 >= at || self.held_bytes > MAX_REORDERED)
+        {
+            let found = newest.remove();
+            self.held_bytes -= found.lines.len();
+            if visit(*found)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+}
+
+/// One stream's records, newest first.
+struct Cursor {
+    segments: Vec<Segment>,
+    reader: Option<(u64, Reader)>,
+    /// Sealed blocks that are only about calls newer than this are passed over.
+    newest: i64,
+    block: Vec<u8>,
+    /// Where the current line lies in `block`.
+    line: std::ops::Range<usize>,
+}
+
+impl Cursor {
+    fn new(stream: &Path, newest: i64) -> io::Result<Self> {
+        Ok(Self { segments: Segment::list(stream)?, reader: None, newest, block: Vec::new(), line: 0..0 })
+    }
+
+    fn current(&self) -> Option<Line<'_>> {
+        Line::read(&self.block[self.line.clone()])
+    }
+
+    /// Moves to the record before. Lines that are no records are left to `verify`.
+    fn advance(&mut self) -> io::Result<Option<Line<'_>>> {
+        loop {
+            if self.line.start == 0 && !self.load()? {
+                return Ok(None);
+            }
+            let end = self.line.start - 1;
+            let start = memchr::memrchr(b'\n', &self.block[..end]).map_or(0, |feed| feed + 1);
+            self.line = start..end;
+            if let Some(Line { seq, at, kind, .. }) = self.current() {
+                return Ok(Some(Line { seq, at, kind, text: &self.block[start..end] }));
+            }
+        }
+    }
+
+    fn load(&mut self) -> io::Result<bool> {
+        loop {
+            if let Some((offset, reader)) = &mut self.reader
+                && let Some(block) = reader.before(*offset, self.newest)?
+            {
+                (*offset, self.line, self.block) = (block.start, block.bytes.len()..block.bytes.len(), block.bytes);
+                return Ok(true);
+            }
+            let Some(segment) = self.segments.pop() else { return Ok(false) };
+            self.reader = match segment.open() {
+                Ok(reader) => Some((reader.length, reader)),
+                // Retention removed it meanwhile.
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                Err(error) => return Err(error),
+            };
+        }
+    }
+}
