@@ -1,0 +1,166 @@
+use serde_json::json;
+
+use super::*;
+
+const TIDEGATE: &str = "/opt/bin/tidegate";
+
+const VS_CODE: &str = r#"{
+	// Asked for once
+	"inputs": [{ "id": "token", "type": "promptString" }],
+	"servers": {
+		"my files": {
+			"command": "npx", // from npm
+			"args": ["-y", "server-filesystem", "${workspaceFolder}"],
+			"envFile": ".env",
+		},
+		"tall": {
+			"command": "uvx",
+			"args": [
+				"mcp-server-git", // pinned elsewhere
+				"--repository"
+			]
+		},
+		"bare": {
+			"command": "server"
+		},
+		"github": {
+			"type": "http",
+			"url": "https://example.com/mcp", // hosted
+			"headers": {
+				// Read-only
+				"Authorization": "Bearer ${input:token}"
+			}
+		},
+		"old": {
+			"type": "sse",
+			"url": "https://example.com/sse?key=hunter2"
+		}
+	}
+}
+"#;
+
+const CODEX: &str = r#"model = "o3" # fast
+
+# Files
+[mcp_servers.files]
+command = "npx" # from npm
+args = ["-y", 'server-filesystem']
+startup_timeout_sec = 20
+
+[mcp_servers.files.env]
+DEBUG = "1"
+
+[mcp_servers.tall]
+command = "uvx"
+args = [
+  # The package
+  "mcp-server-git",
+]
+
+[mcp_servers.figma]
+# Hosted
+url = "https://example.com/mcp"
+http_headers = { X-Key = "hunter2" }
+bearer_token_env_var = "FIGMA_TOKEN"
+env_http_headers = { X-Org = "ORG" }
+
+[profiles.quick]
+model = "mini"
+"#;
+
+fn pass(text: &str, format: Format, direction: Direction) -> Pass {
+    Pass::over(text, format, direction, TIDEGATE).unwrap()
+}
+
+fn entries(text: &str, format: Format) -> Value {
+    let mut found = json!({});
+    let note = |name: &str, settings: Result<Value, String>| {
+        found[name] = settings.unwrap();
+        Vec::new()
+    };
+    if format == Format::Json { json::rewrite(text, note) } else { toml::rewrite(text, note) }.unwrap();
+    found
+}
+
+#[test]
+fn wrapping_is_idempotent_and_unwrapping_gives_back_every_byte() {
+    for (sample, format) in [(VS_CODE, Format::Json), (CODEX, Format::Toml)] {
+        for original in [sample.to_owned(), format!("\u{feff}{}", sample.replace('\n', "\r\n"))] {
+            let wrapped = pass(&original, format, Direction::Wrap);
+            assert!(wrapped.servers.iter().all(|(_, verdict)| matches!(verdict, Verdict::Changed { .. })));
+            assert_eq!(pass(&wrapped.text, format, Direction::Wrap).text, wrapped.text);
+            assert_eq!(pass(&wrapped.text, format, Direction::Unwrap).text, original, "{}", wrapped.text);
+        }
+    }
+}
+
+#[test]
+fn secrets_and_variables_stay_off_the_command_line() {
+    let json = entries(&pass(VS_CODE, Format::Json, Direction::Wrap).text, Format::Json);
+    let header = "Authorization=TIDEGATE_HEADER_AUTHORIZATION";
+    let github = json!({
+        "type": "stdio",
+        "command": TIDEGATE,
+        "args": ["run", "--name", "github", "--upstream", "https://example.com/mcp", "--header-env", header],
+        "env": { "TIDEGATE_HEADER_AUTHORIZATION": "Bearer ${input:token}" },
+    });
+    assert_eq!(json["github"], github);
+    assert_eq!(json["old"]["env"], json!({ "TIDEGATE_UPSTREAM_URL": "https://example.com/sse?key=hunter2" }));
+    assert!(!json["old"]["args"].to_string().contains("hunter2"));
+    assert_eq!(json["my files"]["args"][2], "my-files");
+
+    let toml = entries(&pass(CODEX, Format::Toml, Direction::Wrap).text, Format::Toml);
+    assert_eq!(toml["figma"]["env"], json!({ "TIDEGATE_HEADER_X_KEY": "hunter2" }));
+    assert_eq!(toml["figma"]["env_vars"], json!(["FIGMA_TOKEN", "ORG"]));
+    assert!(!toml["figma"]["args"].to_string().contains("hunter2"));
+}
+
+#[test]
+fn comments_on_settings_that_go_are_kept() {
+    let original = "[mcp_servers.a]\nurl = \"https://example.com\"\n# From the vault\nbearer_token_env_var = \"T\" # rotated\n\n\
+                    [mcp_servers.a.http_headers]\n# Region\nX-Region = \"eu\"\n";
+    let wrapped = pass(original, Format::Toml, Direction::Wrap).text;
+    assert!(["# From the vault", "# rotated", "# Region"].iter().all(|comment| wrapped.contains(comment)), "{wrapped}");
+    let restored = pass(&wrapped, Format::Toml, Direction::Unwrap).text;
+    assert_eq!(entries(&restored, Format::Toml), entries(original, Format::Toml));
+}
+
+#[test]
+fn inline_and_dotted_tables_are_wrapped() {
+    for original in [
+        "mcp_servers = { a = { command = \"x\" }, b = { url = \"https://example.com/?k=1\" } }\n",
+        "[mcp_servers]\na.command = \"x\"\nb.url = \"https://example.com\"\nb.http_headers.X-A = \"1\"\n",
+    ] {
+        let wrapped = pass(original, Format::Toml, Direction::Wrap).text;
+        assert_eq!(entries(&wrapped, Format::Toml)["a"]["args"], json!(["run", "--name", "a", "--", "x"]));
+        let restored = pass(&wrapped, Format::Toml, Direction::Unwrap).text;
+        assert_eq!(entries(&restored, Format::Toml), entries(original, Format::Toml));
+    }
+}
+
+#[test]
+fn servers_of_each_project_are_found() {
+    let config = json!({ "projects": { "/a": { "mcpServers": { "x": { "command": "x" } } } }, "big": 1e300 });
+    let wrapped = pass(&config.to_string(), Format::Json, Direction::Wrap).text;
+    assert_eq!(entries(&wrapped, Format::Json)["x"]["command"], TIDEGATE);
+}
+
+#[test]
+fn what_cannot_be_wrapped_safely_is_left_alone_with_the_reason() {
+    for (entry, reason) in [
+        (r#"{"url":"https://example.com","oauth":{}}"#, "tidegate login"),
+        (r#"{"url":"https://example.com","headersHelper":"x"}"#, "headersHelper"),
+        (r#"{"type":"ws","url":"wss://example.com"}"#, "`ws`"),
+        (r#"{"url":"https://example.com","headers":{"a-b":"1","A-B":"2"}}"#, "twice"),
+        (r#"{"command":"npx -y server"}"#, "whole command line"),
+        (r#"{"command":"a","command":"b"}"#, "twice"),
+        (r#"{"command":"a","args":[1]}"#, "list of quoted texts"),
+        (r#"{"command":"a","url":"https://example.com"}"#, "both"),
+        ("null", "not a set of settings"),
+    ] {
+        let original = format!(r#"{{"mcpServers":{{"x":{entry}}}}}"#);
+        let wrapped = pass(&original, Format::Json, Direction::Wrap);
+        assert_eq!(wrapped.text, original);
+        assert!(matches!(&wrapped.servers[0].1, Verdict::LeftAlone(given) if given.contains(reason)), "{entry}");
+    }
+}

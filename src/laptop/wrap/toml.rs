@@ -1,0 +1,121 @@
+//! Editing the servers of Codex's TOML config.
+
+use serde_json::Value;
+use toml_edit::{Decor, DocumentMut, Item, Key, RawString, TableLike};
+
+use super::entry::{Change, Edit};
+
+/// `text` with the edits that `decide` asks for in each server's entry.
+pub fn rewrite(text: &str, mut decide: impl FnMut(&str, Result<Value, String>) -> Vec<Edit>) -> anyhow::Result<String> {
+    let mut document: DocumentMut =
+        text.replace("\r\n", "\n").parse().map_err(|error| anyhow::anyhow!("it is not valid TOML: {error}"))?;
+    let servers = document.as_table_mut().get_mut("mcp_servers").and_then(Item::as_table_like_mut);
+    for (name, entry) in servers.into_iter().flat_map(TableLike::iter_mut) {
+        for edit in decide(name.get(), Ok(settings(entry))) {
+            entry.as_table_like_mut().and_then(|entry| apply(entry, edit));
+        }
+    }
+    let edited = document.to_string();
+    Ok(if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
+}
+
+/// An item as JSON, in which whatever is not text, a list or a table is `false`.
+fn settings(item: &Item) -> Value {
+    if let Some(table) = item.as_table_like() {
+        return table.iter().map(|(key, item)| (key, settings(item))).collect();
+    }
+    match item.as_array() {
+        Some(items) => items.iter().map(|value| settings(&Item::Value(value.clone()))).collect(),
+        None => item.as_str().map_or(false.into(), Value::from),
+    }
+}
+
+/// `None` if there was nothing to change.
+fn apply(entry: &mut dyn TableLike, Edit { within, key, change }: Edit) -> Option<()> {
+    let table = match within {
+        Some(name) => entry.get_mut(name)?.as_table_like_mut()?,
+        None => entry,
+    };
+    match change {
+        Change::Set(value) => {
+            let mut value = input(value);
+            if let Some(old) = table.get_mut(&key).and_then(Item::as_value_mut) {
+                *value.decor_mut() = old.decor().clone();
+                *old = value;
+            } else {
+                let mut members = members(table);
+                let after_command = members.iter().position(|(name, _)| name == "command").filter(|_| key == "args");
+                members.insert(after_command.map_or(members.len(), |index| index + 1), (Key::new(key), value.into()));
+                refill(table, members);
+            }
+        }
+        Change::Rename(name) => {
+            let mut members = members(table);
+            let (old, _) = members.iter_mut().find(|(old, _)| old.get() == key)?;
+            *old = Key::new(name).with_leaf_decor(old.leaf_decor().clone());
+            refill(table, members);
+        }
+        Change::Remove => {
+            let comments = table.get_key_value(&key).map(|(key, item)| comments(key, item))?;
+            table.remove(&key);
+            let mut command = table.key_mut("command").filter(|_| !comments.is_empty())?;
+            let prefix = command.leaf_decor().prefix().and_then(RawString::as_str).unwrap_or_default().to_owned();
+            command.leaf_decor_mut().set_prefix(comments + &prefix);
+        }
+        Change::Prepend(words) => {
+            let list = table.get_mut(&key)?.as_array_mut()?;
+            let first = list.get_mut(0)?.decor_mut();
+            let lead = first.prefix().and_then(RawString::as_str).unwrap_or_default().to_owned();
+            let gap = lead.rsplit_once('\n').map_or(" ".into(), |(_, indent)| format!("\n{indent}"));
+            // A comment above the first argument stays with it.
+            let opening = if lead.contains('\n') { gap.clone() } else { lead };
+            if !opening.contains('\n') {
+                first.set_prefix(" ");
+            }
+            for (index, word) in words.into_iter().enumerate() {
+                let prefix = if index == 0 { &opening } else { &gap };
+                list.insert_formatted(index, toml_edit::Value::from(word).decorated(prefix, ""));
+            }
+        }
+        Change::DropFirst(count) => {
+            let list = table.get_mut(&key)?.as_array_mut()?;
+            let opening = list.get(0)?.decor().prefix().cloned().unwrap_or_default();
+            (0..count).for_each(|_| _ = list.remove(0));
+            let first = list.get_mut(0)?.decor_mut();
+            if !first.prefix().and_then(RawString::as_str).is_some_and(|lead| lead.contains('\n')) {
+                first.set_prefix(opening);
+            }
+        }
+    }
+    Some(())
+}
+
+fn members(table: &dyn TableLike) -> Vec<(Key, Item)> {
+    table.iter().filter_map(|(name, item)| Some((table.key(name)?.clone(), item.clone()))).collect()
+}
+
+/// A table can only be appended to, so one whose order matters is filled anew.
+fn refill(table: &mut dyn TableLike, members: Vec<(Key, Item)>) {
+    table.clear();
+    for (key, item) in members {
+        table.entry_format(&key).or_insert(item);
+    }
+}
+
+/// The comments around and inside a member, as whole lines.
+fn comments(key: &Key, item: &Item) -> String {
+    let decors = [Some(key.leaf_decor()), item.as_value().map(|it| it.decor()), item.as_table().map(|it| it.decor())];
+    let around = decors.into_iter().flatten().flat_map(|decor: &Decor| [decor.prefix(), decor.suffix()]);
+    let lines = around.filter_map(|text| text?.as_str()).flat_map(str::lines).map(str::trim);
+    let own = lines.filter(|line| line.starts_with('#')).map(|line| format!("{line}\n"));
+    let inner = item.as_table_like().map(members).unwrap_or_default();
+    own.chain(inner.iter().map(|(key, item)| comments(key, item))).collect()
+}
+
+fn input(value: Value) -> toml_edit::Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(input).collect(),
+        Value::Object(table) => table.into_iter().map(|(key, item)| (key, input(item))).collect(),
+        text => text.as_str().unwrap_or_default().into(),
+    }
+}
