@@ -19,7 +19,7 @@ impl Masker {
     pub fn arguments<'a>(&self, json: &'a str) -> Masked<'a> {
         let raw = json.as_bytes();
         let suspect = shapes::may_hold_token_or_field(raw)
-            || self.0.credentials.may_be_in(raw, Scope::Record)
+            || self.0.credentials.load().may_be_in(raw, Scope::Record)
             || !self.0.patterns.is_empty();
         let masked = if suspect { self.rewrite(json) } else { json.into() };
         Masked { changed: matches!(masked, Cow::Owned(_)), json: masked }

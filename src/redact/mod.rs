@@ -9,12 +9,15 @@ mod stream;
 mod tests;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 pub use arguments::Masked;
 use credential::Credentials;
+use parking_lot::Mutex;
 pub use pattern::Pattern;
 pub use stream::{Masking, Watch};
 
@@ -29,7 +32,11 @@ pub struct Masker(Arc<Secrets>);
 
 #[derive(Default)]
 struct Secrets {
-    credentials: Credentials,
+    /// Those configured and those held, ready to be searched for.
+    credentials: ArcSwap<Credentials>,
+    configured: Vec<String>,
+    /// Each owner's present secrets, and those before them.
+    held: Mutex<BTreeMap<String, [Vec<String>; 2]>>,
     tokens_in_results: bool,
     patterns: Vec<Pattern>,
 }
@@ -53,8 +60,22 @@ impl Masker {
         tokens_in_results: bool,
         patterns: &[Pattern],
     ) -> Self {
-        let credentials = Credentials::new(credentials);
-        Self(Arc::new(Secrets { credentials, tokens_in_results, patterns: patterns.to_vec() }))
+        let configured: Vec<_> = credentials.into_iter().map(|value| value.as_ref().to_owned()).collect();
+        let (credentials, held) = (ArcSwap::from_pointee(Credentials::new(&configured)), Mutex::default());
+        Self(Arc::new(Secrets { credentials, configured, held, tokens_in_results, patterns: patterns.to_vec() }))
+    }
+
+    /// Makes this masker and its clones treat `secrets`, such as an upstream's OAuth tokens, as credentials. The
+    /// owner's previous ones still count, for calls in flight across a refresh. Cheap if nothing has changed.
+    pub fn hold(&self, owner: &str, secrets: &[String]) {
+        let mut held = self.0.held.lock();
+        if held.get(owner).is_some_and(|[present, _]| present == secrets) {
+            return;
+        }
+        let [present, previous] = held.entry(owner.into()).or_default();
+        *previous = std::mem::replace(present, secrets.to_vec());
+        let all = self.0.configured.iter().chain(held.values().flatten().flatten());
+        self.0.credentials.store(Arc::new(Credentials::new(all)));
     }
 
     /// Plain text for a record, with credentials, token shapes and patterns masked.
@@ -71,13 +92,13 @@ impl Masker {
     /// A quick look at undecoded text from an upstream: `false` only if there is nothing to mask in it.
     pub fn suspects(&self, raw: &[u8]) -> bool {
         !self.0.patterns.is_empty()
-            || self.0.credentials.may_be_in(raw, Scope::Result)
+            || self.0.credentials.load().may_be_in(raw, Scope::Result)
             || (self.0.tokens_in_results && shapes::may_hold_token(raw))
     }
 
     /// Whether results pass unmasked whatever they hold.
     pub fn is_idle(&self) -> bool {
-        self.0.patterns.is_empty() && !self.0.tokens_in_results && self.0.credentials.is_empty()
+        self.0.patterns.is_empty() && !self.0.tokens_in_results && self.0.credentials.load().is_empty()
     }
 
     /// Decoded text with its secrets masked, and their number; `None` if it has none.
@@ -94,7 +115,7 @@ impl Masker {
     /// Where secrets lie from `from` on, in order, with those that overlap joined.
     fn find(&self, text: &[u8], from: usize, scope: Scope) -> Vec<Range<usize>> {
         let mut found = Vec::new();
-        self.0.credentials.find(text, from, scope, &mut found);
+        self.0.credentials.load().find(text, from, scope, &mut found);
         if scope == Scope::Record || (scope == Scope::Result && self.0.tokens_in_results) {
             shapes::find(text, from, &mut found);
         }

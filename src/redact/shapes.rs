@@ -22,7 +22,7 @@ const SHAPES: &[(&str, Option<&str>)] = &[
     (r"(?:npm|hf|sbp|shpat|dop_v1)_[A-Za-z0-9]{32,}", None),
     (r"pypi-AgE[\w-]{40,}", None),
     (r"SG\.[\w-]{16,}\.[\w-]{32,}", None),
-    (r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*", None),
+    (r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*", Some(r"\.eyJ[\w-]{8}")),
     (r"(?:Bearer|bearer|BEARER) ([\w.~+/-]{20,}=*)", Some(r"(?:Bearer|bearer|BEARER) [\w.~+/\\-]{20}")),
     (r"[Aa]uthorization: Basic ([A-Za-z0-9+/]{8,}=*)", Some("uthorization: Basic ")),
     (r#"://[^\s/:@"]*:([^\s/@"]+)@"#, Some(r#":\\?/\\?/[^\s/:@"]*:[^\s/@"]+@"#)),
@@ -54,7 +54,9 @@ fn hints() -> impl Iterator<Item = String> {
 }
 
 static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let at_word_start = |shape: &str| if shape.starts_with([':', '-']) { shape.into() } else { format!(r"\b{shape}") };
+    // Text that is itself JSON spells a line end with a letter, which starts no word.
+    let at_word_start =
+        |shape: &str| if shape.starts_with([':', '-']) { shape.into() } else { format!(r"(?:\b|\\[nrt])({shape})") };
     ascii(SHAPES.iter().map(|(shape, _)| at_word_start(shape)))
 });
 static TOKEN_HINTS: LazyLock<Option<Regex>> = LazyLock::new(|| ascii(hints()));

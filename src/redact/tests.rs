@@ -49,6 +49,7 @@ fn every_shape_is_found_in_text_and_in_json() {
         assert_eq!(serde_json::from_str::<String>(&masker().arguments(&json).json).unwrap(), masked);
         assert!(has_secret(&text) && has_secret(&json), "{text}");
     }
+    assert_eq!(masker().text(&format!(r"a\n{}", github())), r"a\n[REDACTED]");
     assert!(!has_secret("https://example.com:8080/a@b risk-assessment-of-the-whole-thing"));
 }
 
@@ -56,7 +57,9 @@ fn every_shape_is_found_in_text_and_in_json() {
 fn no_escape_hides_a_secret() {
     for secret in [CREDENTIAL.to_owned(), github()] {
         for hidden in 0..secret.len() {
-            let spell = |(at, c)| if at == hidden || c == '"' { format!("\\u{:04X}", c as u32) } else { c.to_string() };
+            let spell = |(at, c): (usize, char)| {
+                if at == hidden || c == '"' { format!("\\u{:04X}", c as u32) } else { c.to_string() }
+            };
             let json = format!("[\"{}\"]", secret.char_indices().map(spell).collect::<String>());
             assert_eq!(masker().arguments(&json).json, r#"["[REDACTED]"]"#);
             assert!(Masker::new([CREDENTIAL], true, &[]).suspects(json.as_bytes()), "{json}");
@@ -102,4 +105,14 @@ fn a_watch_sees_a_credential_on_any_border() {
 fn useless_patterns_are_refused() {
     assert!(Pattern::try_from("a*".to_owned()).unwrap_err().contains("matches empty text"));
     assert!(Pattern::try_from("(".to_owned()).unwrap_err().contains("not a regular expression"));
+}
+
+#[test]
+fn held_secrets_count_until_two_refreshes_later() {
+    let (masker, token) = (Masker::default(), |n| format!("access-token-number-{n}"));
+    assert!(masker.is_idle());
+    for n in [1, 2, 3, 3] {
+        masker.clone().hold("https://a.example", &[token(n)]);
+    }
+    assert_eq!([1, 2, 3].map(|n| masker.suspects(token(n).as_bytes())), [false, true, true]);
 }

@@ -6,3 +6,5 @@ pub mod scan;
 pub mod source;
 pub mod sse;
 pub mod strict;
+#[cfg(test)]
+pub(crate) mod tests;
