@@ -1,0 +1,263 @@
+//! Working out a tool's class from its definition alone.
+//!
+//! The name, the schema, the description and the annotations each give evidence, and the gravest wins. An
+//! annotation can settle what the name leaves open, but never outweighs it.
+
+use super::vocabulary::{self, Verb, verb};
+use super::words::{self, among, stem_among};
+use super::{Class, Field, Tool};
+use crate::text;
+
+/// How much of a name or description is read.
+const MAX_READ_BYTES: usize = 2_000;
+/// How far into nested arguments a program or a selector is looked for.
+const MAX_DEPTH: usize = 2;
+
+type Finding = (Class, String);
+
+/// What a definition shows, apart from its annotations. The linter reports on the same facts.
+#[derive(Debug)]
+pub struct Evidence {
+    /// The verb in the name and the class that it alone suggests.
+    pub verb: Option<(String, Class)>,
+    /// Whether that verb is one that no annotation can make safe.
+    pub plainly_destructive: bool,
+    /// An argument that takes free SQL, a command or a script.
+    pub program: Option<String>,
+    /// Each argument that chooses an operation, with the choices whose class is clear.
+    pub operations: Vec<(String, Vec<(String, Class)>)>,
+}
+
+pub fn evidence(tool: &Tool) -> Evidence {
+    let name = Name::of(tool);
+    let mut found = Evidence {
+        verb: name.verb().map(|(at, verb)| (name.words[at].clone(), name.class(at, verb).0)),
+        plainly_destructive: name.verb().is_some_and(|(at, verb)| verb >= Verb::Commits && !name.unties(at)),
+        program: None,
+        operations: Vec::new(),
+    };
+    inspect(tool, &tool.arguments(), 1, &mut found);
+    found
+}
+
+pub(super) fn classify(tool: &Tool) -> Finding {
+    let evidence = evidence(tool);
+    let description = text::head(&tool.description, MAX_READ_BYTES).to_lowercase();
+    let start = first_impression(tool);
+    let mut findings = vec![by_operations(&evidence), by_program(tool, &evidence, &description, start.0)];
+    if tool.hint("destructiveHint") == Some(true) && tool.hint("readOnlyHint") != Some(true) {
+        findings.push(Some((Class::Irreversible, "annotated as destructive".into())));
+    }
+    findings.push(by_description(tool, &description, start.0));
+    if tool.hint("readOnlyHint") == Some(false) {
+        findings.push(Some((Class::Write, "annotated as not read-only".into())));
+    }
+    findings.into_iter().flatten().fold(start, |gravest, next| if next.0 > gravest.0 { next } else { gravest })
+}
+
+/// The class by the name or, where that says too little, by the annotations or the description's first verb.
+fn first_impression(tool: &Tool) -> Finding {
+    let name = Name::of(tool);
+    let read_only = tool.hint("readOnlyHint") == Some(true);
+    match name.verb() {
+        Some((_, Verb::Starts)) if read_only => return (Class::Read, "annotated as read-only".into()),
+        Some((at, Verb::Adjusts | Verb::Creates)) if read_only && name.may_only_look(at) => {
+            return (Class::Read, "annotated as read-only".into());
+        }
+        Some((at, verb)) => return name.class(at, verb),
+        None if read_only => return (Class::Read, "annotated as read-only".into()),
+        None => {}
+    }
+    let opening = Name::opening(&tool.description);
+    if let Some((at, verb)) = opening.verb() {
+        return (opening.class(at, verb).0, format!("the description starts with `{}`", opening.words[at]));
+    }
+    match name.words.last() {
+        Some(last) if stem_among(last, vocabulary::REPORTS) => (Class::Read, format!("the name ends in `{last}`")),
+        _ if tool.hint("destructiveHint") == Some(false) => (Class::Write, "annotated as not destructive".into()),
+        _ => (Class::Irreversible, "nothing shows that it is safe".into()),
+    }
+}
+
+struct Name {
+    words: Vec<String>,
+    /// Whether something beside the name says that the tool only reads.
+    said_to_read: bool,
+}
+
+impl Name {
+    fn of(tool: &Tool) -> Self {
+        let described = Self::opening(&tool.description).verb().is_some_and(|(_, verb)| verb <= Verb::Computes);
+        Self {
+            said_to_read: tool.hint("readOnlyHint").unwrap_or(described),
+            ..Self::bare(text::head(&tool.name, MAX_READ_BYTES))
+        }
+    }
+
+    fn bare(name: &str) -> Self {
+        Self { words: words::split(name), said_to_read: false }
+    }
+
+    /// A description's first sentence from its verb on, read as if it were a name. Empty if no verb comes early.
+    fn opening(description: &str) -> Self {
+        let sentence =
+            text::head(description.trim_start(), 200).split(['.', '\n', '(', ';']).next().unwrap_or_default();
+        let filler =
+            |word: &String| word.ends_with("ly") && verb(word).is_none() || among(word, "use this tool to will");
+        let mut words: Vec<_> = words::split(sentence).into_iter().skip_while(filler).collect();
+        for at in 0..words.len() {
+            if (at == 0 || among(&words[at - 1], "and or then"))
+                && let Some(stem) = words::stems(&words[at].clone()).find(|stem| verb(stem).is_some())
+            {
+                words[at] = stem;
+            }
+        }
+        if words.first().is_none_or(|first| verb(first).is_none()) {
+            words.clear();
+        }
+        Self { words, said_to_read: true }
+    }
+
+    /// The verb that says what the tool does, and where it stands.
+    fn verb(&self) -> Option<(usize, Verb)> {
+        let verbs: Vec<_> = self.words.iter().enumerate().filter_map(|(at, word)| Some((at, verb(word)?))).collect();
+        let (&first, rest) = verbs.split_first()?;
+        let is_last = |at: usize| at + 1 == self.words.len();
+        let joined = |at: usize| among(&self.words[at - 1], "and or then");
+        // In `group_verb` names the group may look like a verb: `release_list`, `label_get`.
+        let group_first = first.1 > Verb::Computes && first.1 < Verb::Destroys && self.said_to_read;
+        let main = match rest.last() {
+            Some(&(at, Verb::Reads)) if group_first && is_last(at) && !joined(at) && self.is_noun(first.0) => {
+                (at, Verb::Reads)
+            }
+            _ => first,
+        };
+        let also_acts = |&&(at, verb): &&(usize, Verb)| match verb {
+            Verb::Destroys => joined(at) || is_last(at) || !(self.said_to_read && main.1 <= Verb::Computes),
+            Verb::Commits if !self.is_noun(at) => joined(at) || !self.said_to_read,
+            Verb::Creates | Verb::Edits if !self.is_noun(at) => joined(at) || is_last(at) && !self.said_to_read,
+            // A word before the real verb may only name the product: `search_index_update`.
+            _ => joined(at) && !(self.said_to_read && self.is_noun(at)),
+        };
+        rest.iter().filter(also_acts).copied().chain([main]).max_by_key(|&(at, verb)| (self.class(at, verb).0, verb))
+    }
+
+    fn is_noun(&self, at: usize) -> bool {
+        among(&self.words[at], vocabulary::ALSO_NOUNS)
+    }
+
+    /// Whether the verb is one that read-only tools use too: `open_nodes`, `generate_report`.
+    fn may_only_look(&self, at: usize) -> bool {
+        self.is_noun(at) || among(&self.words[at], "open generate resolve select sort navigate connect")
+    }
+
+    /// The noun that the verb acts on: the last word before a preposition, or the word before a final verb.
+    fn object(&self, at: usize) -> &str {
+        let after =
+            self.words.iter().skip(at + 1).skip_while(|word| among(word, "and or") || verb(word) == Some(Verb::Edits));
+        let object = after.take_while(|word| !among(word, vocabulary::PREPOSITIONS)).last();
+        object.or_else(|| self.words.get(at.checked_sub(1)?)).map_or("", String::as_str)
+    }
+
+    fn unties(&self, at: usize) -> bool {
+        self.words[at] == "remove" && stem_among(self.object(at), vocabulary::TIES)
+    }
+
+    fn class(&self, at: usize, verb: Verb) -> Finding {
+        let (word, object) = (&self.words[at], self.object(at));
+        let outward = stem_among(object, vocabulary::OUTWARD);
+        let class = match verb {
+            Verb::Reads | Verb::Computes => Class::Read,
+            Verb::Creates if outward && word != "draft" => return acts_on(word, object),
+            Verb::Edits if outward || stem_among(object, vocabulary::CONTENT) => return acts_on(word, object),
+            Verb::Edits if object.is_empty() || among(word, "write manage") => Class::Irreversible,
+            Verb::Adjusts if among(word, "open close") && outward => return acts_on(word, object),
+            Verb::Adjusts | Verb::Creates | Verb::Edits => Class::Write,
+            Verb::Destroys if self.unties(at) => Class::Write,
+            Verb::Starts | Verb::Commits | Verb::Destroys => Class::Irreversible,
+        };
+        (class, format!("the name says `{word}`"))
+    }
+}
+
+fn acts_on(word: &str, object: &str) -> Finding {
+    (Class::Irreversible, format!("the name says `{word}` of `{}`", text::clip(object, 40)))
+}
+
+fn inspect(tool: &Tool, parent: &Field<'_>, depth: usize, found: &mut Evidence) {
+    for (name, field) in parent.members() {
+        let words = words::split(name);
+        let last = words.last().map_or("", String::as_str);
+        let item = field.item();
+        let choices: Vec<_> = field.choices().chain(item.choices()).filter_map(|choice| choice.as_str()).collect();
+        if stem_among(last, vocabulary::SELECTORS) && !choices.is_empty() && (words.len() == 1 || last != "mode") {
+            found.operations.push((name.to_owned(), choices.into_iter().filter_map(operation).collect()));
+        } else if choices.is_empty() && holds_program(tool, last, &field) {
+            found.program.get_or_insert_with(|| name.to_owned());
+        }
+        if depth < MAX_DEPTH {
+            inspect(tool, if item.is_declared() { &item } else { &field }, depth + 1, found);
+        }
+    }
+}
+
+fn operation(choice: &str) -> Option<(String, Class)> {
+    let name = Name::bare(choice);
+    let class = match name.verb()? {
+        (_, Verb::Edits) if name.words.len() == 1 && !choice.eq_ignore_ascii_case("patch") => Class::Write,
+        (at, verb) => name.class(at, verb).0,
+    };
+    Some((text::clip(choice, 40).into_owned(), class))
+}
+
+fn holds_program(tool: &Tool, name: &str, field: &Field<'_>) -> bool {
+    let is_text = |field: &Field<'_>| field.types().next().is_none() || field.types().any(|name| name == "string");
+    let item = field.item();
+    let mentions = |text: &str, list: &str| {
+        text::head(text, 200).split(|c: char| !c.is_alphanumeric()).any(|word| among(&word.to_lowercase(), list))
+    };
+    (is_text(field) || item.is_declared() && is_text(&item))
+        && (stem_among(name, vocabulary::PROGRAMS)
+            || stem_among(name, "query code expression function")
+                && (mentions(field.description(), vocabulary::LANGUAGES)
+                    || mentions(&tool.description, vocabulary::LANGUAGES)
+                        && mentions(&tool.description, "run runs execute executes evaluate evaluates")))
+}
+
+fn by_operations(evidence: &Evidence) -> Option<Finding> {
+    let choices =
+        evidence.operations.iter().flat_map(|(name, choices)| choices.iter().map(move |choice| (name, choice)));
+    let (name, (choice, class)) = choices.rev().max_by_key(|(_, (_, class))| *class)?;
+    Some((*class, format!("`{}` can be `{choice}`", text::clip(name, 40))))
+}
+
+fn by_program(tool: &Tool, evidence: &Evidence, description: &str, so_far: Class) -> Option<Finding> {
+    let name = evidence.program.as_ref()?;
+    let verb = evidence.verb.as_ref().map_or("", |(verb, _)| verb);
+    let only_examined = among(verb, "validate lint parse explain analyze analyse estimate search");
+    let promised =
+        ["read-only", "read only", "readonly", "select quer"].iter().any(|phrase| description.contains(phrase));
+    let confined = promised && (tool.hint("readOnlyHint") == Some(true) || verb == "read");
+    (so_far != Class::Read || !(only_examined || confined))
+        .then(|| (Class::Irreversible, format!("`{}` takes free code or commands", text::clip(name, 40))))
+}
+
+fn by_description(tool: &Tool, description: &str, so_far: Class) -> Option<Finding> {
+    let opening = Name::opening(&tool.description);
+    if let Some((at, verb)) = opening.verb() {
+        let word = &opening.words[at];
+        // Read tools "run a query" and "send a request" too.
+        let figurative = verb == Verb::Starts || among(word, "execute send submit capture") && so_far == Class::Read;
+        let class = match verb {
+            _ if figurative => Class::Read,
+            Verb::Commits | Verb::Destroys if !opening.is_noun(at) || at == 0 => opening.class(at, verb).0,
+            Verb::Creates | Verb::Edits if tool.hint("readOnlyHint") != Some(true) => Class::Write,
+            _ => Class::Read,
+        };
+        if class > so_far {
+            return Some((class, format!("the description says `{word}`")));
+        }
+    }
+    let warning = vocabulary::WARNINGS.iter().find(|phrase| description.contains(**phrase))?;
+    (so_far == Class::Write).then(|| (Class::Irreversible, format!("the description says `{warning}`")))
+}

@@ -1,0 +1,137 @@
+//! One tool as its upstream lists it.
+
+use std::sync::OnceLock;
+
+use serde_json::Value;
+
+use super::field_error::{self, FieldError};
+use super::schema::Formats;
+use super::{Class, Field, Schema, classify};
+use crate::wire::{json, strict};
+
+/// A tool's definition. Its class and its schemas are worked out on first use, so a long list is cheap.
+#[derive(Debug)]
+pub struct Tool {
+    pub name: String,
+    /// Empty when the upstream gave none.
+    pub description: String,
+    /// The whole entry in `tools/list`.
+    pub definition: Value,
+    /// Of the whole definition; blind to key order and whitespace.
+    pub digest: [u8; 32],
+    class: OnceLock<(Class, String)>,
+    input: OnceLock<Option<Schema>>,
+    output: OnceLock<Option<Schema>>,
+    header_params: OnceLock<Vec<HeaderParam>>,
+}
+
+/// An argument that modern clients repeat in an `Mcp-Param-<name>` header.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HeaderParam {
+    /// The value of `x-mcp-header`.
+    pub name: String,
+    /// The keys that lead to the argument.
+    pub path: Vec<String>,
+}
+
+impl Tool {
+    /// Reads one entry of `tools/list`. `None` unless it is an object with a name and no key twice.
+    pub fn parse(raw_json: &str) -> Option<Self> {
+        strict::check(raw_json).ok()?;
+        let definition = strict::value(raw_json).ok()?;
+        Some(Self {
+            name: definition.get("name")?.as_str()?.to_owned(),
+            description: definition["description"].as_str().unwrap_or_default().to_owned(),
+            digest: strict::digest(raw_json),
+            definition,
+            class: OnceLock::new(),
+            input: OnceLock::new(),
+            output: OnceLock::new(),
+            header_params: OnceLock::new(),
+        })
+    }
+
+    /// The class that the definition alone suggests. `Policy::class_of` adds the operator's `classify`.
+    pub fn class(&self) -> Class {
+        self.classified().0
+    }
+
+    /// Why the tool has its [`class`](Self::class).
+    pub fn reason(&self) -> &str {
+        &self.classified().1
+    }
+
+    fn classified(&self) -> &(Class, String) {
+        self.class.get_or_init(|| classify::classify(self))
+    }
+
+    /// An annotation such as `readOnlyHint`, if the upstream gave it.
+    pub fn hint(&self, name: &str) -> Option<bool> {
+        self.definition["annotations"][name].as_bool()
+    }
+
+    /// What `inputSchema` declares, whether or not it compiles.
+    pub fn arguments(&self) -> Field<'_> {
+        Field::root(&self.definition["inputSchema"])
+    }
+
+    /// What is wrong with these arguments, up to [`MAX_FIELD_ERRORS`](super::MAX_FIELD_ERRORS).
+    /// A schema that won't compile still finds arguments that differ from a declared one only by case.
+    pub fn check_arguments(&self, arguments: &Value) -> Vec<FieldError> {
+        field_error::check(self.input_schema(), &self.arguments(), arguments)
+    }
+
+    /// Why `inputSchema` won't compile, if it won't.
+    pub fn schema_problem(&self) -> Option<&str> {
+        self.input_schema()?.problem()
+    }
+
+    fn input_schema(&self) -> Option<&Schema> {
+        self.input.get_or_init(|| self.compile("inputSchema", Formats::Ignored)).as_ref()
+    }
+
+    /// The `outputSchema`, which asserts formats as the TypeScript SDK does.
+    pub fn output_schema(&self) -> Option<&Schema> {
+        self.output.get_or_init(|| self.compile("outputSchema", Formats::Asserted)).as_ref()
+    }
+
+    fn compile(&self, key: &str, formats: Formats) -> Option<Schema> {
+        let source = self.definition.get(key).filter(|source| !source.is_null())?;
+        Some(Schema::compile(source.clone(), formats))
+    }
+
+    /// Each `x-mcp-header` that is reached through `properties` alone, as the specification requires.
+    pub fn header_params(&self) -> &[HeaderParam] {
+        self.header_params.get_or_init(|| {
+            let mut found = Vec::new();
+            find_header_params(&self.definition["inputSchema"], &mut Vec::new(), &mut found);
+            found
+        })
+    }
+}
+
+fn find_header_params(schema: &Value, path: &mut Vec<String>, found: &mut Vec<HeaderParam>) {
+    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+        path.push(key.clone());
+        if let Some(name) = property["x-mcp-header"].as_str() {
+            found.push(HeaderParam { name: name.to_owned(), path: path.clone() });
+        }
+        find_header_params(property, path, found);
+        path.pop();
+    }
+}
+
+/// Reads a saved tool list: an object with `tools`, a whole `tools/list` response, or a bare array.
+pub fn read_list(text: &str) -> Result<Vec<Tool>, String> {
+    let text = text.trim_start_matches('\u{feff}').trim();
+    strict::check(text).map_err(|error| format!("not valid JSON: {error}"))?;
+    let entries = [&["tools"][..], &["result", "tools"]]
+        .into_iter()
+        .find_map(|path| json::at(text, path))
+        .map_or_else(|| json::items(text), json::items)
+        .ok_or("no tool list found; give an object with `tools`, a whole tools/list response, or an array of tools")?;
+    let parse = |(index, entry)| {
+        Tool::parse(entry).ok_or_else(|| format!("tool {} of the list is not an object with a `name`", index + 1))
+    };
+    entries.into_iter().enumerate().map(parse).collect()
+}
