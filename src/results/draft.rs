@@ -9,6 +9,7 @@ use super::head::Skim;
 use super::message::Message;
 use super::spool::{Body, Lease, Spool, Stored};
 use crate::redact::{Masker, Watch};
+use crate::shape::{self, Part};
 use crate::wire::source::Source;
 
 /// The largest message that an upstream may send.
@@ -57,6 +58,13 @@ impl Draft {
     pub fn new(spool: &Spool) -> Self {
         let (first, buffer) = (Bytes::new(), Vec::new());
         Self { spool: spool.clone(), masker: None, first, buffer, lease: None, disk: Disk::Unused, size: 0 }
+    }
+
+    /// The message that these parts of `source` make.
+    pub fn write_parts(spool: &Spool, source: &dyn Source, parts: &[Part]) -> io::Result<Message> {
+        let mut draft = Self::new(spool);
+        shape::write(source, parts, &mut draft)?;
+        draft.take()
     }
 
     /// Looks for this masker's secrets in whatever goes to disk.

@@ -1,17 +1,103 @@
 //! Upstream messages, whole: collecting them, keeping those that were cut, and reading those back.
+//!
+//! A [`Reader`] collects each [`Message`], in memory or in a [`Spool`] file. [`Results::shape`] masks and cuts it,
+//! and a spool file that was cut becomes the kept result without being copied. [`Chunks`] then write it out.
 
 mod chunks;
 mod draft;
 mod head;
+mod id;
 mod message;
+mod paging;
 mod reader;
+mod search;
+mod shaping;
+mod shelf;
 mod spool;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use chunks::{Chunks, Event};
 pub use draft::MAX_MESSAGE;
 pub use head::{Head, Kind};
 pub use message::Message;
+pub use paging::is_ours;
 pub use reader::{Framing, ReadError, Reader};
+pub use shaping::{Cut, Shaped, Shaping};
 pub use spool::Spool;
+use tokio::sync::Semaphore;
 
+use crate::shape::Settings;
+use crate::units::Span;
 pub use crate::wire::sse::Frame;
+
+/// How often expired results are removed.
+const SWEEP: Duration = Duration::from_secs(10);
+/// Work on more bytes than this has threads of its own, so that it holds up no smaller result.
+const LONG_WORK: u64 = 4 << 20;
+/// How many threads each kind of work may take, which bounds its memory too.
+const THREADS: usize = 2;
+
+/// Shapes messages, and keeps what was cut. Cheap to clone.
+#[derive(Clone)]
+pub struct Results(Arc<Shared>);
+
+struct Shared {
+    shelf: shelf::Shelf,
+    views: view::Views,
+    lifetime: Span,
+    short_work: Arc<Semaphore>,
+    long_work: Arc<Semaphore>,
+}
+
+impl Results {
+    /// Uses a folder of its own, which other processes may share, and sweeps it until the last clone is dropped.
+    pub fn open(folder: &Path, settings: &Settings) -> io::Result<Self> {
+        let threads = || Arc::new(Semaphore::new(THREADS));
+        let shared = Arc::new(Shared {
+            shelf: shelf::Shelf::open(folder, settings.quota)?,
+            views: view::Views::default(),
+            lifetime: settings.lifetime,
+            short_work: threads(),
+            long_work: threads(),
+        });
+        let (weak, pause) = (Arc::downgrade(&shared), SWEEP.min(settings.lifetime.0));
+        std::thread::Builder::new().name("results-sweep".into()).spawn(move || {
+            while let Some(shared) = weak.upgrade() {
+                shared.shelf.sweep();
+                shared.views.sweep();
+                drop(shared);
+                std::thread::sleep(pause);
+            }
+        })?;
+        Ok(Self(shared))
+    }
+
+    /// Where readers put large messages so that they can be kept.
+    pub fn spool(&self) -> &Spool {
+        &self.0.shelf.spool
+    }
+}
+
+impl Shared {
+    /// Runs work on about `size` bytes away from the async workers.
+    async fn work<T: Send + 'static>(
+        &self,
+        size: u64,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let threads = if size > LONG_WORK { &self.long_work } else { &self.short_work };
+        let permit = threads.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let work = move || {
+            let _permit = permit;
+            work()
+        };
+        tokio::task::spawn_blocking(work).await?
+    }
+}

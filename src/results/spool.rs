@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 use tempfile::TempPath;
 
 use crate::wire::scan::Token;
-use crate::wire::source::Source;
+use crate::wire::source::{Pieces, Source};
 
 /// The most bytes that one process has in spool files at once.
-pub(super) const MAX_SPOOLED: u64 = 8 << 30;
+const MAX_SPOOLED: u64 = 8 << 30;
+/// Removing a larger file would hold up an async worker.
+const SLOW_TO_REMOVE: u64 = 16 << 20;
 
 /// A folder for large messages, and the count of what is held in memory and there. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -48,8 +50,15 @@ impl Spool {
     /// A new file that only this user can read, removed when dropped unless it has been kept.
     pub(super) fn file(&self) -> io::Result<Stored> {
         let (file, path) = tempfile::Builder::new().prefix("spool-").tempfile_in(&self.folder)?.into_parts();
-        let lease = Lease { used: self.disk.clone(), bytes: 0 };
-        Ok(Stored { path: Mutex::new(Some(path)), lease: Some(lease), ..Stored::of(file, 0) })
+        let mut stored = Stored::of(file, 0);
+        (stored.path, stored.lease) = (Mutex::new(Some(path)), Some(Lease { used: self.disk.clone(), bytes: 0 }));
+        Ok(stored)
+    }
+
+    pub(super) fn copy(&self, source: &dyn Source) -> io::Result<Stored> {
+        let mut file = self.file()?;
+        Pieces::raw(source, 0..source.size()).try_for_each(|piece| file.append(&piece?))?;
+        Ok(file)
     }
 }
 
@@ -103,10 +112,23 @@ impl Stored {
         Ok(())
     }
 
+    pub fn can_be_kept(&self) -> bool {
+        self.path.lock().is_some()
+    }
+
     /// Makes the spool file a lasting one, without copying it.
     pub fn keep_as(&self, path: &Path) -> io::Result<()> {
         let temporary = self.path.lock().take().ok_or(io::ErrorKind::AlreadyExists)?;
         Ok(temporary.persist(path)?)
+    }
+}
+
+impl Drop for Stored {
+    fn drop(&mut self) {
+        if let Some(path) = self.path.get_mut().take_if(|_| self.size > SLOW_TO_REMOVE) {
+            // If no thread can be had, the closure is dropped here, and the file with it.
+            let _ = std::thread::Builder::new().spawn(move || drop(path));
+        }
     }
 }
 

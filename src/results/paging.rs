@@ -1,0 +1,223 @@
+//! Reading kept results back: `tidegate_read_result`, and `resources/read` for media.
+
+use std::io;
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Results;
+use super::draft::Draft;
+use super::id::ResultId;
+use super::message::Message;
+use super::search::{self, MAX_SEARCH};
+use super::shelf::Owner;
+use super::spool::Body;
+use super::view;
+use crate::mcp::{Era, code, reply};
+use crate::shape::{self, Bounds, Layout, PAGE_META, Part, READ_TOOL, RESULT_URI};
+use crate::text;
+use crate::wire::escape;
+use crate::wire::source::Source;
+
+/// The room that a page's header takes, besides the pointer in its cursor.
+const HEADER: usize = 280;
+const MAX_POINTER: usize = 512;
+/// The code for a resource that is not found, before the modern era.
+const LEGACY_NOT_FOUND: i64 = -32002;
+
+/// Whether `resources/read` of this URI is for [`Results::read_resource`] to answer.
+pub fn is_ours(uri: &str) -> bool {
+    uri.starts_with(RESULT_URI)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Arguments {
+    result_id: String,
+    cursor: Option<Value>,
+    search: Option<String>,
+    pointer: Option<String>,
+}
+
+struct Query {
+    id: ResultId,
+    /// A cursor is `OFFSET`, with `:LINE` after it in a search and `@POINTER` after that within a part.
+    offset: u64,
+    line: Option<u64>,
+    pointer: Option<String>,
+    search: Option<Regex>,
+}
+
+/// Why nothing is read, in words for a model.
+struct Unread(String);
+
+impl From<io::Error> for Unread {
+    fn from(error: io::Error) -> Self {
+        Self(format!("Tidegate could not read the kept result: {error}. Try again; do not repeat the original call."))
+    }
+}
+
+impl Results {
+    /// Answers a call of `tidegate_read_result` with the JSON of its `result`.
+    pub async fn read_more(&self, key: &str, arguments: &str, bounds: Bounds, era: Era) -> String {
+        let block = |text: String| json!({ "type": "text", "text": text });
+        let mut result = match self.page(key, arguments, bounds.budget()).await {
+            Ok((header, data, page)) => {
+                json!({ "content": [block(header), block(data)], "_meta": { PAGE_META: page } })
+            }
+            Err(Unread(cause)) => json!({ "content": [block(format!("Not read: {cause}"))], "isError": true }),
+        };
+        if era == Era::Modern {
+            result["resultType"] = "complete".into();
+        }
+        result.to_string()
+    }
+
+    /// The whole response, with this `id`, to `resources/read` of a URI that [`is_ours`].
+    pub async fn read_resource(&self, key: &str, id: &str, uri: &str, era: Era) -> Message {
+        self.media(key, id, uri, era).await.unwrap_or_else(|Unread(cause)| {
+            let code = if era == Era::Modern { code::INVALID_PARAMS } else { LEGACY_NOT_FOUND };
+            let data = json!({ "uri": text::head(uri, 200) });
+            Message::from_text(reply::error(Some(id), code, &format!("Not read: {cause}"), Some(data)))
+        })
+    }
+
+    async fn page(&self, key: &str, arguments: &str, budget: usize) -> Result<(String, String, Value), Unread> {
+        let query = Query::read(arguments).map_err(Unread)?;
+        let view = self.view(key, query.id, query.pointer.clone()).await?;
+        if query.offset > view.size() {
+            return Err(Unread(format!(
+                "the cursor is past the end, at {}. Leave it out to start again.",
+                view.size()
+            )));
+        }
+        let size = if query.search.is_some() { view.size() } else { budget as u64 };
+        Ok(self.0.work(size, move || query.answer(view.source(), budget)).await?)
+    }
+
+    async fn view(&self, key: &str, id: ResultId, pointer: Option<String>) -> Result<Body, Unread> {
+        let (kept, shared) = (self.find(key, id).await?, self.0.clone());
+        let view_key = (Owner::of(key), id, pointer);
+        if let Some(view) = shared.views.get(&view_key) {
+            return Ok(view);
+        }
+        let view = self.0.work(kept.size(), move || {
+            let view = view::make(&shared.shelf.spool, kept.source(), id, view_key.2.as_deref())?;
+            Ok(view.inspect(|view| shared.views.insert(view_key, view.clone())))
+        });
+        view.await?.ok_or_else(|| {
+            Unread("the result has nothing at that pointer. Indexes start at 0. Use search, or leave it out.".into())
+        })
+    }
+
+    async fn find(&self, key: &str, id: ResultId) -> Result<Body, Unread> {
+        let again = if id.repeatable {
+            "The original tool only reads, so calling it again is safe; ask for less if you can."
+        } else {
+            "The original call may have changed something, so calling it again is not safe: ask the user first."
+        };
+        if id.has_expired() {
+            return Err(Unread(format!("{id} has expired. {again}")));
+        }
+        self.0.shelf.find(Owner::of(key), id)?.ok_or_else(|| {
+            Unread(format!("{id} is not kept for this key: it is mistyped, or made room for newer results. {again}"))
+        })
+    }
+
+    async fn media(&self, key: &str, id: &str, uri: &str, era: Era) -> Result<Message, Unread> {
+        let missing = || Unread("no media has this URI. Use the one in the result's link, unchanged.".into());
+        let (result_id, index) =
+            uri.strip_prefix(RESULT_URI).and_then(|rest| rest.split_once('/')).ok_or_else(missing)?;
+        let (result_id, index) = ResultId::parse(result_id).zip(index.parse::<u64>().ok()).ok_or_else(missing)?;
+        let (kept, spool) = (self.find(key, result_id).await?, self.spool().clone());
+        let modern =
+            if era == Era::Modern { r#""resultType":"complete","ttlMs":0,"cacheScope":"private","# } else { "" };
+        let start = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{{modern}"contents":[{{"uri":{}"#, json!(uri));
+        let message = self.0.work(kept.size(), move || {
+            let (mut found, mut at) = (None, 0);
+            Layout::visit(kept.source(), result_id.subject, &mut |block| {
+                found = found.take().or_else(|| (at == index).then(|| block.clone()));
+                at += 1;
+                Ok(())
+            })?;
+            let Some((media, mime_type)) = found.and_then(|block| Some((block.media?, block.mime_type))) else {
+                return Ok(None);
+            };
+            let mime_type = mime_type.map(|name| format!(r#","mimeType":{}"#, json!(name))).unwrap_or_default();
+            let start = Part::New(format!(r#"{start}{mime_type},"blob":"#).into());
+            let parts = [start, Part::Copy(media.span()), Part::New(b"}]}}".into())];
+            Draft::write_parts(&spool, kept.source(), &parts).map(Some)
+        });
+        message.await?.ok_or_else(missing)
+    }
+}
+
+impl Query {
+    fn read(arguments: &str) -> Result<Self, String> {
+        let Arguments { result_id, cursor, search, pointer } = serde_json::from_str(arguments).map_err(|error| {
+            let error = text::clip(&error.to_string(), 200).into_owned();
+            format!("{error}. {READ_TOOL} takes result_id, and optionally cursor, search and pointer, as strings.")
+        })?;
+        let id = ResultId::parse(result_id.trim())
+            .ok_or("that is not a result_id. Copy it from the notice of the cut result; it starts with res_.")?;
+        let cursor = match cursor {
+            Some(Value::String(cursor)) if !cursor.is_empty() => cursor,
+            Some(Value::String(_)) | None => "0".into(),
+            Some(other) => other.to_string(),
+        };
+        let wrong = "that is not a cursor. Copy it from the notice or the last page, or leave it out.";
+        let (place, within) = cursor.split_once('@').map_or((&*cursor, None), |(place, part)| (place, Some(part)));
+        let (offset, line) = place.split_once(':').map_or((place, None), |(offset, line)| (offset, Some(line)));
+        let (offset, line) = (offset.parse().or(Err(wrong))?, line.map(str::parse).transpose().or(Err(wrong))?);
+        let pointer = match (pointer.filter(|pointer| !pointer.is_empty()), within) {
+            (Some(pointer), Some(within)) if pointer != within && offset > 0 => {
+                return Err("the cursor belongs to another part. Leave out either cursor or pointer.".into());
+            }
+            (pointer, within) => pointer.or(within.map(Into::into)),
+        };
+        if pointer.as_ref().is_some_and(|pointer| !pointer.starts_with('/') || pointer.len() > MAX_POINTER) {
+            return Err(format!("pointer is a JSON Pointer of at most {MAX_POINTER} bytes, such as /items/0/name."));
+        }
+        let search = search.filter(|search| !search.is_empty()).map(|search| {
+            let regex = || RegexBuilder::new(&regex::escape(&search)).case_insensitive(true).build().ok();
+            (search.len() <= MAX_SEARCH)
+                .then(regex)
+                .flatten()
+                .ok_or(format!("search takes at most {MAX_SEARCH} bytes."))
+        });
+        Ok(Self { id, offset, line, pointer, search: search.transpose()? })
+    }
+
+    /// The header, the data and the page's `_meta`.
+    fn answer(&self, view: &dyn Source, budget: usize) -> io::Result<(String, String, Value)> {
+        let within = self.pointer.as_ref().map(|pointer| format!("@{pointer}")).unwrap_or_default();
+        let (room, total) = (budget - HEADER - within.len(), view.size());
+        let (about, data, next) = match &self.search {
+            Some(regex) => {
+                // Only a search's own cursor knows its line, so any other searches from the top.
+                let (offset, line) = self.line.map_or((0, 1), |line| (self.offset, line));
+                let found = search::search(view, regex, offset, line, room)?;
+                let about =
+                    format!("{} matches in {total} bytes, with line numbers and a cursor to each.", found.count);
+                (about, found.text, found.next.map(|(offset, line)| format!("{offset}:{line}{within}")))
+            }
+            None => {
+                let data = view.read(self.offset..total.min(self.offset + room as u64 + 1))?;
+                let data = &data[..shape::cut_point(&data, room)];
+                let end = self.offset + data.len() as u64;
+                let about = format!("Bytes {} to {end} of {total}.", self.offset);
+                (about, escape::lossy(data.into()), (end < total).then(|| format!("{end}{within}")))
+            }
+        };
+        let same = if self.search.is_some() { ", the same search" } else { "" };
+        let then = match &next {
+            Some(next) => {
+                format!("next_cursor: {next}\nFor more, call {READ_TOOL} with this result_id{same} and cursor.")
+            }
+            None => "This is the end.".into(),
+        };
+        let page = json!({ "has_more": next.is_some(), "next_cursor": next, "total_bytes": total });
+        Ok((format!("{about}\nresult_id: {}\n{then}", self.id), data, page))
+    }
+}
