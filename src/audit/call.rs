@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::CallId;
-use super::catalog::{Class, FieldError};
+use crate::catalog::{Class, FieldError};
 use crate::mcp::Outcome;
 use crate::units::Time;
 

@@ -15,7 +15,7 @@ use super::segment;
 /// The quota is spent on about this many files, and the oldest goes when it is full.
 const FILES: u64 = 8;
 /// The largest text kept, if the quota allows it.
-const MAX_TEXT: u64 = 32 << 20;
+pub const MAX_CAPTURE: usize = 32 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -44,7 +44,7 @@ fn folder(state: &Path) -> PathBuf {
 }
 
 pub(super) fn largest(quota: u64) -> u64 {
-    MAX_TEXT.min(quota / FILES)
+    (MAX_CAPTURE as u64).min(quota / FILES)
 }
 
 pub(super) fn line(id: CallId, kind: CaptureKind, upstream: &str, kept: Option<&str>, masked: bool) -> Vec<u8> {
@@ -128,7 +128,7 @@ impl Captures {
             let (mut lines, mut offset) = (BufReader::with_capacity(1 << 16, opened), 0);
             loop {
                 line.clear();
-                let length = (&mut lines).take(4 * MAX_TEXT).read_until(b'\n', &mut line)?;
+                let length = (&mut lines).take(4 * MAX_CAPTURE as u64).read_until(b'\n', &mut line)?;
                 if !line.ends_with(b"\n") {
                     break;
                 }

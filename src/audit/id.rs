@@ -5,6 +5,8 @@ use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::units::Time;
+
 const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const COUNTER_BITS: u32 = 58;
 const MILLIS_BITS: u32 = 42;
@@ -15,6 +17,11 @@ pub(super) const LENGTH: usize = 20;
 pub struct CallId(u128);
 
 impl CallId {
+    /// When the id was made, to the millisecond.
+    pub fn time(self) -> Time {
+        Time::from_timestamp_micros(self.micros()).unwrap_or_default()
+    }
+
     /// When the id was made, in microseconds since 1970, rounded down to a millisecond.
     pub(super) fn micros(self) -> i64 {
         (self.0 >> COUNTER_BITS) as i64 * 1000

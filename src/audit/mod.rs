@@ -5,7 +5,6 @@
 
 mod call;
 mod capture;
-pub mod catalog;
 mod chain;
 mod echo;
 mod encode;
@@ -24,7 +23,7 @@ mod tail;
 mod verify;
 
 pub use call::{Call, Durability, End, Note};
-pub use capture::{Capture, CaptureKind, Captures};
+pub use capture::{Capture, CaptureKind, Captures, MAX_CAPTURE};
 pub use chain::Head;
 pub use id::CallId;
 pub use journal::{Health, Journal, Options, Unwritable};

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::catalog::Class;
 use super::{CallId, Note};
+use crate::catalog::Class;
 use crate::mcp::Outcome;
 use crate::units::Time;
 

@@ -6,9 +6,9 @@ use chrono::Utc;
 use serde_json::{Value, json};
 use tempfile::{TempDir, tempdir};
 
-use super::catalog::{Fault, FieldError};
 use super::segment::{self, Segment};
 use super::*;
+use crate::catalog::{Fault, FieldError};
 use crate::mcp::Outcome;
 use crate::redact::Masker;
 
