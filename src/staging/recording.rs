@@ -1,0 +1,193 @@
+//! Calls to learn from: those in the journal with their captures, or those in an exported capture file.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::audit::{CaptureKind, Captures, Entry, Log, Query, Row};
+use crate::wire::json;
+
+/// The version of the capture file, stated on its first line.
+const VERSION: u32 = 1;
+/// The longest line of a capture file: a call, its request and its response.
+const MAX_LINE: u64 = 128 << 20;
+
+/// Each upstream's tools, as `{"tools":[…]}`.
+pub type ToolLists = BTreeMap<String, Box<RawValue>>;
+
+/// The first line of a capture file.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    tidegate_capture: u32,
+    tool_lists: ToolLists,
+}
+
+/// A call with whatever was captured of it; every line of a capture file after the first.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exchange {
+    pub call: Row,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response: Option<Box<RawValue>>,
+    /// Secrets in `response` were masked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub response_masked: bool,
+}
+
+impl Exchange {
+    /// The arguments that the caller sent, or why they are not known. A captured request is never shortened.
+    pub fn arguments(&self) -> Result<&str, &'static str> {
+        match (&self.request, self.call.altered()) {
+            (_, None) => Ok(self.call.arguments_text()),
+            (Some(request), Some(why)) if !self.call.masked => json::at(request.get(), &["params", "arguments"])
+                .filter(|_| self.call.method == "tools/call")
+                .ok_or(why),
+            (_, Some(why)) => Err(why),
+        }
+    }
+}
+
+/// Where recorded calls come from. Every method blocks.
+#[derive(Clone)]
+pub enum Recording {
+    /// The log, and the state folder that holds the captures.
+    Journal(Log, PathBuf),
+    File(PathBuf),
+}
+
+impl Recording {
+    pub fn tool_lists(&self) -> io::Result<ToolLists> {
+        match self {
+            Self::File(path) => Ok(Lines::open(path)?.1.tool_lists),
+            Self::Journal(_, state) => {
+                let lists = Captures::open(state, |kind| kind == CaptureKind::ToolList)?.tool_lists();
+                Ok(lists.into_iter().filter_map(|list| Some((list.upstream, list.body?))).collect())
+            }
+        }
+    }
+
+    /// Visits the calls that match, oldest first.
+    pub fn exchanges(&self, query: &Query, mut visit: impl FnMut(Exchange) -> io::Result<()>) -> io::Result<()> {
+        match self {
+            Self::File(path) => {
+                let (mut lines, offsets) = Lines::matching(path, query)?;
+                offsets.into_iter().try_for_each(|offset| lines.at(offset)?.map_or(Ok(()), &mut visit))
+            }
+            Self::Journal(log, state) => {
+                let captures = Captures::open(state, |kind| kind != CaptureKind::ToolList)?;
+                let exchange = |call: Row| {
+                    let [request, response] =
+                        [CaptureKind::Request, CaptureKind::Response].map(|kind| captures.get(call.id, kind));
+                    let response_masked = response.as_ref().is_some_and(|response| response.masked);
+                    let [request, response] = [request, response].map(|capture| capture?.body);
+                    Exchange { call, request, response, response_masked }
+                };
+                log.oldest_first(query, |entry| entry.into_call().map(exchange).map_or(Ok(()), &mut visit)).map(drop)
+            }
+        }
+    }
+
+    /// Visits the entries that match, newest first, without their captures.
+    pub fn newest_first(&self, query: &Query, mut visit: impl FnMut(Entry)) -> io::Result<()> {
+        match self {
+            Self::Journal(log, _) => log.newest_first(query, |entry| {
+                visit(entry);
+                ControlFlow::Continue(())
+            }),
+            Self::File(path) => {
+                let (mut lines, offsets) = Lines::matching(path, query)?;
+                for offset in offsets.into_iter().rev() {
+                    lines.at(offset)?.into_iter().for_each(|exchange| visit(Entry::Call(exchange.call)));
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Writes the calls that match as a capture file, and says how many there were.
+    pub fn export(&self, query: &Query, out: &mut impl Write) -> io::Result<u64> {
+        let mut tool_lists = self.tool_lists()?;
+        tool_lists.retain(|upstream, _| query.upstream.as_ref().is_none_or(|wanted| wanted == upstream));
+        serde_json::to_writer(&mut *out, &Header { tidegate_capture: VERSION, tool_lists })?;
+        out.write_all(b"\n")?;
+        let mut count = 0;
+        self.exchanges(query, |exchange| {
+            count += 1;
+            serde_json::to_writer(&mut *out, &exchange)?;
+            out.write_all(b"\n")
+        })?;
+        Ok(count)
+    }
+}
+
+struct Lines<'a> {
+    path: &'a Path,
+    file: BufReader<File>,
+    line: Vec<u8>,
+    /// Where the next line starts, and the number of the last one read in order.
+    offset: u64,
+    number: u64,
+}
+
+impl<'a> Lines<'a> {
+    fn open(path: &'a Path) -> io::Result<(Self, Header)> {
+        let file =
+            File::open(path).map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))?;
+        let mut lines = Self { path, file: BufReader::new(file), line: Vec::new(), offset: 0, number: 0 };
+        lines.read()?;
+        let version =
+            str::from_utf8(&lines.line).ok().and_then(|line| json::at(line, &["tidegate_capture"])?.parse().ok());
+        match version {
+            Some(VERSION) => {}
+            Some(other) => {
+                return Err(lines.wrong(format!("version {other} needs a newer tidegate; this one reads {VERSION}")));
+            }
+            None => return Err(lines.wrong("this is not a capture file; make one with `tidegate log export`")),
+        }
+        let header = serde_json::from_slice(&lines.line).map_err(|error| lines.wrong(error))?;
+        Ok((lines, header))
+    }
+
+    /// Reads the whole file, so that a damaged line is reported before any call is acted on.
+    fn matching(path: &'a Path, query: &Query) -> io::Result<(Self, Vec<u64>)> {
+        let (mut lines, mut offsets) = (Self::open(path)?.0, Vec::new());
+        while let (offset, Some(exchange)) = (lines.offset, lines.next()?) {
+            offsets.extend(query.matches(&Entry::Call(exchange.call)).then_some(offset));
+        }
+        offsets.drain(..offsets.len().saturating_sub(query.limit.unwrap_or(usize::MAX)));
+        Ok((lines, offsets))
+    }
+
+    fn read(&mut self) -> io::Result<bool> {
+        self.line.clear();
+        self.number += 1;
+        self.offset += (&mut self.file).take(MAX_LINE).read_until(b'\n', &mut self.line)? as u64;
+        Ok(!self.line.is_empty())
+    }
+
+    fn next(&mut self) -> io::Result<Option<Exchange>> {
+        while self.read()? {
+            if !self.line.trim_ascii().is_empty() {
+                return serde_json::from_slice(&self.line).map(Some).map_err(|error| self.wrong(error));
+            }
+        }
+        Ok(None)
+    }
+
+    fn at(&mut self, offset: u64) -> io::Result<Option<Exchange>> {
+        if offset != self.offset {
+            self.offset = self.file.seek(SeekFrom::Start(offset))?;
+        }
+        self.next()
+    }
+
+    fn wrong(&self, cause: impl std::fmt::Display) -> io::Error {
+        io::Error::new(ErrorKind::InvalidData, format!("{}, line {}: {cause}", self.path.display(), self.number))
+    }
+}
