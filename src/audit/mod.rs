@@ -30,6 +30,7 @@ pub use journal::{Health, Journal, Options, Unwritable};
 pub use keeper::REFUSALS_COUNTED;
 pub use query::{Log, Query};
 pub use row::{Entry, Event, Row};
+pub use segment::{private_file, private_folder};
 pub use tail::Follower;
 pub use verify::{Verdict, verify};
 

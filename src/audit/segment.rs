@@ -54,6 +54,7 @@ pub fn private_file() -> OpenOptions {
     options
 }
 
+/// Makes a folder, and any above it, that only its owner can enter.
 pub fn private_folder(path: &Path) -> io::Result<()> {
     let mut builder = fs::DirBuilder::new();
     #[cfg(unix)]

@@ -41,8 +41,12 @@ impl Stream {
     pub fn open(root: &Path) -> io::Result<Self> {
         segment::private_folder(root)?;
         for folder in segment::streams(root)? {
-            if let Some(stream) = Self::take(&folder)? {
-                return Ok(stream);
+            match Self::take(&folder) {
+                Ok(None) => {}
+                // Another user's, as a command run with sudo leaves behind.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+                Ok(Some(stream)) => return Ok(stream),
+                Err(error) => return Err(error),
             }
         }
         let folder = root.join(format!("{:012x}", id::random() >> 16));

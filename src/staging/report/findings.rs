@@ -138,13 +138,13 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
         ),
         Kind::RuleFires => (
             format!("Rule `{subject}` fired on {}", counted(evidence.calls, "call")),
-            vec![format!("{}.", variants(evidence))],
+            vec![format!("Outcomes: {}.", variants(evidence))],
             "If these calls are wrong, state the limit in the tool's description, so that models stop trying. If they \
              are right, narrow the rule, and check the change with `tidegate replay`.",
         ),
         Kind::ConditionError => (
             format!("The condition of rule `{subject}` failed on {}", counted(evidence.calls, "call")),
-            vec![format!("{}.", variants(evidence))],
+            vec![format!("Causes: {}.", variants(evidence))],
             "A condition that fails takes the stricter outcome. Guard optional arguments with `has(args.name)`.",
         ),
         Kind::AlwaysApproved => (
@@ -227,5 +227,7 @@ fn variants(evidence: &Evidence) -> String {
 }
 
 fn tokens(bytes: f64) -> String {
-    format!("about {}", counted((bytes / BYTES_PER_TOKEN).ceil() as u64, "token"))
+    let tokens = (bytes / BYTES_PER_TOKEN).ceil().max(1.0) as u64;
+    let step = 10u64.pow(tokens.ilog10().saturating_sub(1));
+    format!("about {}", counted((tokens + step / 2) / step * step, "token"))
 }

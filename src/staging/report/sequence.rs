@@ -84,14 +84,14 @@ impl Sequences {
         } else if is_mistake(row.outcome) {
             // A call that began before this one ended is no reaction to it.
             let reacts = |later: &Later| (0.0..=REACTION_WITHIN).contains(&gap(later));
-            let error = gist(row);
+            let (told, gist) = error(row);
             if let Some(retry) = identical.filter(|retry| reacts(retry) && is_mistake(retry.outcome)) {
-                book.on(Kind::RetriedUnchanged, upstream, tool, Some(&error)).add(retry.id).text(row.error.as_deref());
+                book.on(Kind::RetriedUnchanged, upstream, tool, Some(&gist)).add(retry.id).text(Some(&told));
             } else if let Some(next) = self.next.get(thread).filter(|next| reacts(next) && next.outcome == Outcome::Ok)
             {
                 let how = if arguments.is_some() && next.arguments == arguments { "the same" } else { "changed" };
-                let evidence = book.on(Kind::Recovered, upstream, tool, Some(&error)).add(row.id);
-                evidence.text(row.error.as_deref()).variant(how);
+                let evidence = book.on(Kind::Recovered, upstream, tool, Some(&gist)).add(row.id);
+                evidence.text(Some(&told)).variant(how);
             }
         } else if let Some(again) = identical.filter(|again| again.outcome == Outcome::Ok && !again.known_repeat) {
             let may_have_run = matches!(row.outcome, Outcome::Ok | Outcome::Cancelled | Outcome::Unknown);
@@ -118,11 +118,18 @@ fn is_mistake(outcome: Outcome) -> bool {
     matches!(outcome, ToolError | ProtocolError | Invalid | Denied | Declined)
 }
 
-/// The start of the error's first line with its numbers and ids taken out, so that like errors fall together.
-fn gist(row: &Row) -> String {
-    let line = row.error.as_deref().and_then(|error| error.lines().next()).unwrap_or(row.outcome.as_str());
-    let words = text::head(line, 120).split_whitespace();
-    words.map(|word| if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word }).collect::<Vec<_>>().join(" ")
+/// What the caller was told, and its gist: the same without numbers and ids, so that like errors fall together.
+fn error(row: &Row) -> (String, String) {
+    let field = row.notes.iter().find_map(|note| match note {
+        Note::Schema { errors } if row.outcome == Outcome::Invalid => errors.first(),
+        _ => None,
+    });
+    let told = field.map(ToString::to_string).or_else(|| row.error.clone()).unwrap_or_else(|| row.outcome.to_string());
+    let start = field.map_or_else(|| told.lines().next().unwrap_or_default(), |field| &field.field);
+    let words = text::head(start, 120).split_whitespace();
+    let words = words.map(|word| if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word });
+    let gist = words.collect::<Vec<_>>().join(" ");
+    (told, gist)
 }
 
 fn hash(value: impl Hash) -> u64 {
