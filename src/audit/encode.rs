@@ -86,6 +86,11 @@ impl<'a> Prepared<'a> {
     }
 }
 
+/// Strict JSON arguments as a [`Row`](super::Row) would hold them: masked, then shortened.
+pub fn as_recorded(arguments: &str, masker: &Masker) -> String {
+    shorten::fit(&masker.arguments(arguments).json).json.into_owned()
+}
+
 /// The error text of `end`, masked.
 pub fn error<'a>(end: &End<'a>, masker: &Masker) -> Option<Cow<'a, str>> {
     end.error.map(|error| mask(error, masker))

@@ -25,6 +25,7 @@ mod verify;
 pub use call::{Call, Durability, End, Note};
 pub use capture::{Capture, CaptureKind, Captures, MAX_CAPTURE};
 pub use chain::Head;
+pub use encode::as_recorded;
 pub use id::CallId;
 pub use journal::{Health, Journal, Options, Unwritable};
 pub use keeper::REFUSALS_COUNTED;

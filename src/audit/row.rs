@@ -65,7 +65,7 @@ pub struct Row {
 }
 
 /// Something that someone, or the gateway, did other than a call.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Event {
     pub time: Time,
     /// What happened, such as `key_created`.

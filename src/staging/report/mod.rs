@@ -17,7 +17,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use html::STYLE;
-pub use spread::Percentiles;
+pub use spread::{Percentiles, Spread};
 pub use timeline::{Group, Timeline};
 
 use super::Recording;
