@@ -1,1 +1,12 @@
+//! API keys: making them, and knowing one when it is presented.
 
+mod cache;
+mod keys;
+#[cfg(test)]
+mod tests;
+mod throttle;
+
+pub use cache::{CACHE_LASTS, Identity, Keys, Rejected};
+pub use keys::{Issued, Key, KeyError, NewKey, OPERATOR, list};
+pub(crate) use keys::{create, revoke, rotate};
+pub use throttle::Throttle;

@@ -1,1 +1,14 @@
+//! How much a caller may do: rates, concurrency, budgets and freezes.
 
+mod budgets;
+mod freezes;
+mod limiter;
+mod redis;
+mod scopes;
+#[cfg(test)]
+mod tests;
+
+pub use budgets::{Budgets, Over, Reservation, Usage};
+pub use freezes::{Freeze, Freezes, Scope, Stopped};
+pub(crate) use freezes::{SEEN_WITHIN, freeze, frozen, unfreeze};
+pub use limiter::{Limiter, Permit, Space};

@@ -1,0 +1,183 @@
+//! Keys in the store. Only a key's SHA-256 is kept: 192 random bits need no slow hash.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::caller::{Caller, Role};
+use crate::store::{self, Row, Store, Topic, Tx, args, json, later};
+use crate::text;
+use crate::units::{Span, Time};
+
+/// The person that the local command line and its console links count as.
+pub const OPERATOR: &str = "operator";
+
+pub(super) const KEY_PREFIX: &str = "tg_";
+pub(super) const KEY_LENGTH: usize = KEY_PREFIX.len() + 48;
+const SHOWN_LENGTH: usize = KEY_PREFIX.len() + 8;
+/// Revoked keys count, since their names stay taken.
+const MAX_KEYS: i64 = 100_000;
+const MAX_NAME: usize = 128;
+const MAX_GROUPS: usize = 64;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NewKey {
+    pub name: String,
+    /// `default` if left out.
+    pub plan: Option<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    pub owner: Option<String>,
+    /// An agent if left out.
+    pub role: Option<Role>,
+    pub expires_in: Option<Span>,
+}
+
+impl NewKey {
+    /// An agent's key on the default plan, which never expires.
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), plan: None, groups: Vec::new(), owner: None, role: None, expires_in: None }
+    }
+}
+
+/// All that is known of a key, which does not include the key.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Key {
+    pub name: String,
+    pub prefix: String,
+    pub plan: String,
+    pub groups: Vec<String>,
+    pub owner: Option<String>,
+    pub role: Role,
+    pub requests: u64,
+    pub last_used: Option<Time>,
+    pub created: Time,
+    pub expires: Option<Time>,
+    pub revoked: Option<Time>,
+}
+
+/// A key at the one moment when it can be shown.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Issued {
+    pub secret: String,
+    pub key: Key,
+}
+
+impl std::fmt::Debug for Issued {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.key.fmt(f)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("a key named `{0}` exists or once did, and the log refers to it; choose another name, or rotate it")]
+    Taken(String),
+    #[error("no key is named `{0}`; `tidegate keys list` shows the names")]
+    Unknown(String),
+    #[error("key `{0}` is revoked or has expired; create one with a new name")]
+    Ended(String),
+    #[error(transparent)]
+    Store(#[from] store::Error),
+}
+
+const COLUMNS: &str = "caller, prefix, requests, last_used, created, expires, revoked";
+
+/// Every key ever made, by name.
+pub async fn list(store: &Store) -> store::Result<Vec<Key>> {
+    store.read(&format!("SELECT {COLUMNS} FROM keys ORDER BY name"), args![]).await?.into_iter().map(key).collect()
+}
+
+pub(crate) async fn create(tx: &mut Tx, new: NewKey, now: Time) -> Result<Issued, KeyError> {
+    check(&new).map_err(KeyError::Invalid)?;
+    let NewKey { name, plan, mut groups, owner, role, expires_in } = new;
+    groups.sort();
+    groups.dedup();
+    let agent = Caller::agent(&name);
+    let caller = Caller { owner, groups, plan: plan.unwrap_or(agent.plan), role: role.unwrap_or(agent.role), ..agent };
+    let (secret, revision) = (secret()?, tx.lock(Topic::Keys).await?);
+    let (hash, prefix) = (hash(secret.as_bytes()), text::head(&secret, SHOWN_LENGTH));
+    let expires = expires_in.map(|span| later(now, span.0));
+    let sql = format!(
+        "INSERT INTO keys VALUES ($1, $2, $3, $4, $5, $6, NULL, 0, NULL, $7) ON CONFLICT DO NOTHING RETURNING {COLUMNS}"
+    );
+    let row = tx.one(&sql, args![name, hash.as_slice(), prefix, json(&caller)?, now, expires, revision]).await?;
+    let key = key(row.ok_or(KeyError::Taken(name))?)?;
+    if tx.tally("keys", 1, 0).await?.entries > MAX_KEYS {
+        return Err(store::Error::Full(format!("it has {MAX_KEYS} keys")).into());
+    }
+    Ok(Issued { secret, key })
+}
+
+/// Replaces the secret. The name stays, and with it the key's budgets, approvals and history.
+pub(crate) async fn rotate(tx: &mut Tx, name: &str, now: Time) -> Result<Issued, KeyError> {
+    let (secret, revision) = (secret()?, tx.lock(Topic::Keys).await?);
+    let (hash, prefix) = (hash(secret.as_bytes()), text::head(&secret, SHOWN_LENGTH));
+    let sql = format!("UPDATE keys SET hash = $2, prefix = $3, revision = $4 WHERE name = $1 RETURNING {COLUMNS}");
+    let row = tx.one(&sql, args![name, hash.as_slice(), prefix, revision]).await?;
+    let key = key(row.ok_or_else(|| KeyError::Unknown(name.into()))?)?;
+    if key.revoked.is_some() || key.expires.is_some_and(|expires| expires <= now) {
+        return Err(KeyError::Ended(key.name));
+    }
+    Ok(Issued { secret, key })
+}
+
+/// Ends the key for good, with its open approvals and its grants.
+pub(crate) async fn revoke(tx: &mut Tx, name: &str, now: Time) -> Result<Key, KeyError> {
+    let revision = tx.lock(Topic::Keys).await?;
+    let sql =
+        format!("UPDATE keys SET revoked = COALESCE(revoked, $2), revision = $3 WHERE name = $1 RETURNING {COLUMNS}");
+    let row = tx.one(&sql, args![name, now, revision]).await?.ok_or_else(|| KeyError::Unknown(name.into()))?;
+    tx.void_key(name).await?;
+    Ok(key(row)?)
+}
+
+pub(super) fn hash(secret: &[u8]) -> [u8; 32] {
+    Sha256::digest(secret).into()
+}
+
+fn secret() -> store::Result<String> {
+    Ok(format!("{KEY_PREFIX}{}", hex::encode(store::random::<24>()?)))
+}
+
+fn key(mut row: Row) -> store::Result<Key> {
+    let Caller { key: name, owner, groups, plan, role, scopes: _ } = row.json()?;
+    Ok(Key {
+        name,
+        plan,
+        groups,
+        owner,
+        role,
+        prefix: row.take()?,
+        requests: row.take()?,
+        last_used: row.take()?,
+        created: row.take()?,
+        expires: row.take()?,
+        revoked: row.take()?,
+    })
+}
+
+fn check(new: &NewKey) -> Result<(), String> {
+    let labels = [("name", Some(&new.name)), ("plan", new.plan.as_ref()), ("owner", new.owner.as_ref())];
+    for (what, label) in labels.into_iter().chain(new.groups.iter().map(|group| ("group", Some(group)))) {
+        let Some(label) = label else { continue };
+        if label.is_empty() || label.len() > MAX_NAME || label.trim() != label || label.chars().any(text::is_hidden) {
+            return Err(format!("a key's {what} has 1 to {MAX_NAME} bytes, all visible, with no space at either end"));
+        }
+    }
+    if new.name.contains(':') {
+        return Err("a key's name has no colon, which marks callers without a key, such as `jwt:alice`".into());
+    }
+    if ["anonymous", OPERATOR].iter().any(|reserved| new.name.eq_ignore_ascii_case(reserved)) {
+        return Err(format!("the name `{}` is reserved; choose another", new.name));
+    }
+    if new.groups.len() > MAX_GROUPS {
+        return Err(format!("a key may be in {MAX_GROUPS} groups"));
+    }
+    if new.expires_in.is_some_and(|span| span.0.is_zero()) {
+        return Err("a key that expires at once is of no use; leave the expiry out for one that never does".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The switch that stops every call but reads: for everyone, one key, one upstream, or one key on one upstream.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use crate::store::{self, Mirror, Mirrored, Store, Topic, Tx, args, json, row_id};
+use crate::units::Time;
+
+/// No gateway lets a call through on knowledge older than this, so a freeze that is this old is in force everywhere.
+pub(crate) const SEEN_WITHIN: Duration = Duration::from_millis(500);
+const MAX_FREEZES: usize = 1000;
+
+/// Whose calls are stopped. What is left out is not narrowed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Scope {
+    pub key: Option<String>,
+    pub upstream: Option<String>,
+}
+
+impl Scope {
+    fn covers(&self, key: &str, upstream: &str) -> bool {
+        self.key.as_deref().is_none_or(|frozen| frozen == key)
+            && self.upstream.as_deref().is_none_or(|frozen| frozen == upstream)
+    }
+
+    fn id(&self) -> store::Result<String> {
+        Ok(row_id(&[json(self)?.as_bytes()]))
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.key, &self.upstream) {
+            (None, None) => f.write_str("every key and upstream"),
+            (Some(key), None) => write!(f, "key {key}"),
+            (None, Some(upstream)) => write!(f, "upstream {upstream}"),
+            (Some(key), Some(upstream)) => write!(f, "key {key} on upstream {upstream}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Freeze {
+    pub scope: Scope,
+    pub reason: Option<String>,
+    pub by: String,
+    pub since: Time,
+}
+
+/// Why a call that is not a read must not go.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Stopped {
+    Frozen(Box<Freeze>),
+    /// There may be a freeze that this process can't see.
+    Unknown(store::Error),
+}
+
+/// The freezes in force.
+#[derive(Clone)]
+pub struct Freezes(Arc<Mirror<InForce>>);
+
+#[derive(Default)]
+struct InForce(watch::Sender<Vec<Freeze>>);
+
+impl Mirrored for InForce {
+    const TOPIC: Topic = Topic::Freezes;
+
+    async fn load(&self, store: &Store, _since: i64) -> store::Result<()> {
+        self.0.send_replace(frozen(store).await?);
+        Ok(())
+    }
+}
+
+impl Freezes {
+    pub async fn start(store: &Store) -> store::Result<Self> {
+        Mirror::start(store, InForce::default()).await.map(Self)
+    }
+
+    /// Answers at once from memory while that is current. When it is not, it asks the store, or fails closed.
+    pub async fn check(&self, key: &str, upstream: &str) -> Result<(), Stopped> {
+        if self.0.lag() >= SEEN_WITHIN {
+            Box::pin(self.0.refresh()).await.map_err(Stopped::Unknown)?;
+        }
+        covering(&self.0.copy.0.borrow(), key, upstream).map_or(Ok(()), |freeze| Err(Stopped::Frozen(freeze.into())))
+    }
+
+    /// Ends when a freeze covers this key and upstream: for a held call to wait on. Cancel-safe.
+    pub async fn until_frozen(&self, key: &str, upstream: &str) -> Freeze {
+        let mut in_force = self.0.copy.0.subscribe();
+        loop {
+            if let Some(freeze) = covering(&in_force.borrow_and_update(), key, upstream) {
+                return freeze;
+            }
+            // `self` keeps the sender alive.
+            let _ = in_force.changed().await;
+        }
+    }
+}
+
+fn covering(freezes: &[Freeze], key: &str, upstream: &str) -> Option<Freeze> {
+    freezes.iter().find(|freeze| freeze.scope.covers(key, upstream)).cloned()
+}
+
+pub(crate) async fn frozen(store: &Store) -> store::Result<Vec<Freeze>> {
+    let rows = store.read("SELECT body FROM freezes", args![]).await?;
+    let mut freezes = rows.into_iter().map(|mut row| row.json()).collect::<store::Result<Vec<Freeze>>>()?;
+    freezes.sort_by_key(|freeze| freeze.since);
+    Ok(freezes)
+}
+
+pub(crate) async fn freeze(tx: &mut Tx, freeze: &Freeze) -> store::Result<()> {
+    tx.lock(Topic::Freezes).await?;
+    let sql = "INSERT INTO freezes VALUES ($1, $2) ON CONFLICT (id) DO UPDATE SET body = $2";
+    tx.run(sql, args![freeze.scope.id()?, json(freeze)?]).await?;
+    let count: u64 = tx.row("SELECT COUNT(*) FROM freezes", args![]).await?.take()?;
+    // The switch for everything always works.
+    if count > MAX_FREEZES as u64 && freeze.scope != Scope::default() {
+        return Err(store::Error::Full(format!("{MAX_FREEZES} freezes are in force; freeze more widely instead")));
+    }
+    Ok(())
+}
+
+/// Lifts the freeze of exactly this scope. False if there is none.
+pub(crate) async fn unfreeze(tx: &mut Tx, scope: &Scope) -> store::Result<bool> {
+    tx.lock(Topic::Freezes).await?;
+    Ok(tx.one("DELETE FROM freezes WHERE id = $1 RETURNING id", args![scope.id()?]).await?.is_some())
+}

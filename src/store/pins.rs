@@ -1,0 +1,202 @@
+//! Each tool's definition as last seen and as last accepted, so that a change is noticed and lowers no class.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, Result, Row, Store, Topic, Tx, args, json, row_id};
+use crate::catalog::Class;
+use crate::units::Time;
+
+/// Tools that an upstream lists or once listed.
+const MAX_PINS_PER_UPSTREAM: usize = 20_000;
+
+/// A tool in an upstream's list.
+#[derive(Debug, Clone, Copy)]
+pub struct Seen<'a> {
+    pub name: &'a str,
+    pub digest: [u8; 32],
+    /// The tool's JSON.
+    pub definition: &'a str,
+    /// The class that the definition itself suggests, before the operator's `classify`.
+    pub class: Class,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PinState {
+    /// In the upstream's first list, or as an operator accepted it.
+    Accepted,
+    /// Appeared after the first list.
+    New,
+    /// Differs from the accepted definition.
+    Changed,
+}
+
+impl PinState {
+    fn of(digest: [u8; 32], accepted: Option<[u8; 32]>) -> Self {
+        accepted.map_or(Self::New, |accepted| if accepted == digest { Self::Accepted } else { Self::Changed })
+    }
+}
+
+/// What the store makes of one [`Seen`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Observed {
+    pub state: PinState,
+    /// The highest class that the tool has had since it was last accepted.
+    pub floor: Class,
+    /// The definition that this one replaced. Only the one observer that stored the change gets it.
+    pub previous: Option<String>,
+    /// Whether this observer is the one that stored a [`PinState::New`] tool.
+    pub appeared: bool,
+}
+
+/// A remembered tool.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub upstream: String,
+    pub name: String,
+    pub state: PinState,
+    pub floor: Class,
+    /// Of `definition`, in hex.
+    pub digest: String,
+    pub definition: String,
+    /// The accepted definition, where it differs.
+    pub accepted: Option<String>,
+    /// Whether the last list had it.
+    pub listed: bool,
+    pub changed: Time,
+}
+
+struct Known {
+    digest: [u8; 32],
+    accepted: Option<[u8; 32]>,
+    class: Class,
+    floor: Class,
+    listed: bool,
+}
+
+impl Store {
+    /// Compares an upstream's whole list with what is remembered, and answers for each tool in order. A changed
+    /// definition voids that tool's open approvals and grants. Of tools with one name, the first counts.
+    pub async fn observe(&self, upstream: &str, tools: &[Seen<'_>]) -> Result<Vec<Observed>> {
+        let now = chrono::Utc::now();
+        let mut tx = self.change(Topic::Pins).await?;
+        let sql = "INSERT INTO listed_upstreams VALUES ($1) ON CONFLICT DO NOTHING RETURNING upstream";
+        let first_list = tx.one(sql, args![upstream]).await?.is_some();
+        let mut known = known(&mut tx, upstream).await?;
+        let mut answers = HashMap::<&str, Observed>::new();
+        let mut observed = Vec::with_capacity(tools.len());
+        let mut wrote = first_list;
+        for tool in tools {
+            if let Some(first) = answers.get(tool.name) {
+                let floor = first.floor.max(tool.class);
+                observed.push(Observed { state: first.state, floor, previous: None, appeared: false });
+                continue;
+            }
+            let id = Self::pin_id(upstream, tool.name);
+            let (answer, stored) = match known.remove(&id) {
+                Some(known) => update(&mut tx, &id, tool, &known, now).await?,
+                None => (insert(&mut tx, &id, upstream, tool, first_list, now).await?, true),
+            };
+            wrote |= stored;
+            answers.insert(tool.name, Observed { previous: None, ..answer });
+            observed.push(answer);
+        }
+        if answers.len() > MAX_PINS_PER_UPSTREAM {
+            return Err(Error::Full(format!("an upstream may have {MAX_PINS_PER_UPSTREAM} tools")));
+        }
+        // A tool that is gone stays remembered while there is room, so that leaving and returning hides no change.
+        // One that was forgotten returns as new.
+        let mut gone: Vec<_> = known.into_iter().collect();
+        gone.sort_by_key(|(_, known)| known.accepted.is_none());
+        for (place, (id, known)) in gone.into_iter().enumerate() {
+            if answers.len() + place >= MAX_PINS_PER_UPSTREAM {
+                tx.run("DELETE FROM pins WHERE id = $1", args![id]).await?;
+            } else if known.listed {
+                tx.run("UPDATE pins SET listed = 0 WHERE id = $1", args![id]).await?;
+                wrote = true;
+            }
+        }
+        if wrote {
+            tx.commit().await?;
+        }
+        Ok(observed)
+    }
+
+    /// Every remembered tool, or one upstream's, by upstream and name. [`Topic::Pins`] says when to ask again.
+    pub async fn pins(&self, upstream: Option<&str>) -> Result<Vec<Pin>> {
+        let sql = "SELECT upstream, name, digest, accepted_digest, floor, definition, accepted_definition, listed, \
+                   changed FROM pins WHERE $1 IS NULL OR upstream = $1 ORDER BY upstream, name";
+        self.read(sql, args![upstream]).await?.into_iter().map(pin).collect()
+    }
+
+    /// What approvals and grants call a tool.
+    pub(crate) fn pin_id(upstream: &str, tool: &str) -> String {
+        row_id(&[upstream.as_bytes(), tool.as_bytes()])
+    }
+}
+
+impl Tx {
+    /// Accepts the tool's present definition and its class, and gives its digest in hex. `None` for an unknown tool.
+    pub async fn accept(&mut self, upstream: &str, tool: &str) -> Result<Option<String>> {
+        self.lock(Topic::Pins).await?;
+        let sql = "UPDATE pins SET accepted_digest = digest, accepted_definition = definition, floor = class \
+                   WHERE id = $1 RETURNING digest";
+        let row = self.one(sql, args![Store::pin_id(upstream, tool)]).await?;
+        row.map(|mut row| row.take::<[u8; 32]>().map(hex::encode)).transpose()
+    }
+}
+
+fn pin(mut row: Row) -> Result<Pin> {
+    let (upstream, name, digest) = (row.take()?, row.take()?, row.take()?);
+    let state = PinState::of(digest, row.take()?);
+    Ok(Pin {
+        upstream,
+        name,
+        state,
+        digest: hex::encode(digest),
+        floor: row.json()?,
+        definition: row.take()?,
+        accepted: row.take::<Option<String>>()?.filter(|_| state == PinState::Changed),
+        listed: row.take()?,
+        changed: row.take()?,
+    })
+}
+
+async fn known(tx: &mut Tx, upstream: &str) -> Result<HashMap<String, Known>> {
+    let sql = "SELECT id, digest, accepted_digest, class, floor, listed FROM pins WHERE upstream = $1";
+    let read = |mut row: Row| {
+        let (id, digest, accepted) = (row.take()?, row.take()?, row.take()?);
+        Ok((id, Known { digest, accepted, class: row.json()?, floor: row.json()?, listed: row.take()? }))
+    };
+    tx.run(sql, args![upstream]).await?.into_iter().map(read).collect()
+}
+
+async fn insert(tx: &mut Tx, id: &str, upstream: &str, tool: &Seen<'_>, accept: bool, now: Time) -> Result<Observed> {
+    let digest = tool.digest.as_slice();
+    let accepted = (accept.then_some(digest), accept.then_some(tool.definition));
+    let sql = "INSERT INTO pins VALUES ($1, $2, $3, $4, $5, $6, $6, $7, $8, 1, $9)";
+    let class = json(&tool.class)?;
+    tx.run(sql, args![id, upstream, tool.name, digest, tool.definition, class, accepted.0, accepted.1, now]).await?;
+    let state = if accept { PinState::Accepted } else { PinState::New };
+    Ok(Observed { state, floor: tool.class, previous: None, appeared: !accept })
+}
+
+/// Also says whether anything was written.
+async fn update(tx: &mut Tx, id: &str, tool: &Seen<'_>, known: &Known, now: Time) -> Result<(Observed, bool)> {
+    let floor = known.floor.max(tool.class);
+    let mut previous = None;
+    if known.digest != tool.digest {
+        previous = Some(tx.row("SELECT definition FROM pins WHERE id = $1", args![id]).await?.take()?);
+        let sql = "UPDATE pins SET digest = $2, definition = $3, changed = $4 WHERE id = $1";
+        tx.run(sql, args![id, tool.digest.as_slice(), tool.definition, now]).await?;
+        tx.void_tool(id).await?;
+    }
+    let stored = previous.is_some() || known.class != tool.class || !known.listed;
+    if stored {
+        let sql = "UPDATE pins SET class = $2, floor = $3, listed = 1 WHERE id = $1";
+        tx.run(sql, args![id, json(&tool.class)?, json(&floor)?]).await?;
+    }
+    Ok((Observed { state: PinState::of(tool.digest, known.accepted), floor, previous, appeared: false }, stored))
+}
