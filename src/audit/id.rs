@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::units::Time;
 
@@ -68,6 +68,10 @@ pub(super) fn random() -> u64 {
 pub(super) fn now_micros() -> i64 {
     let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     since.as_secs() as i64 * 1_000_000 + i64::from(since.subsec_micros())
+}
+
+pub(super) fn micros_ago(age: Duration) -> i64 {
+    now_micros().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX))
 }
 
 impl fmt::Display for CallId {

@@ -8,6 +8,7 @@ mod capture;
 mod chain;
 mod echo;
 mod encode;
+mod fleet;
 mod flood;
 mod id;
 mod journal;

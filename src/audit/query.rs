@@ -3,14 +3,18 @@
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use memchr::memmem::Finder;
 
 use super::chain::{self, Kind, Line};
+use super::fleet::Fleet;
 use super::scan::{self, Found, Marks};
-use super::segment::{self, Reader};
-use super::{CallId, Entry, Event, Follower, Row, encode};
+use super::segment::{self, Reader, Segment};
+use super::{CallId, Entry, Event, Follower, Head, Row, encode};
 use crate::mcp::Outcome;
+use crate::store::Store;
 use crate::units::Time;
 
 /// Which entries to read. Every field that is set must match exactly.
@@ -51,6 +55,12 @@ impl Query {
         fields && self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
     }
 
+    /// The members of a call's record that must be as given.
+    pub(super) fn names(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let names = [("tool", &self.tool), ("key", &self.key), ("upstream", &self.upstream), ("method", &self.method)];
+        names.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
     pub(super) fn wants_events(&self) -> bool {
         let named = [&self.upstream, &self.method, &self.tool].iter().any(|name| name.is_some());
         self.events && !named && self.outcomes.is_empty() && self.id.is_none()
@@ -69,11 +79,9 @@ pub(super) struct Sieve {
 impl Sieve {
     pub fn new(query: &Query) -> Self {
         let finder = |name, value: &str| Finder::new(&encode::needle(name, value)).into_owned();
-        let names =
-            [("tool", &query.tool), ("key", &query.key), ("upstream", &query.upstream), ("method", &query.method)];
         Self {
             id: query.id,
-            names: names.into_iter().filter_map(|(name, value)| Some(finder(name, value.as_ref()?))).collect(),
+            names: query.names().map(|(name, value)| finder(name, value)).collect(),
             outcomes: query.outcomes.iter().map(|outcome| finder("outcome", outcome.as_str())).collect(),
             unknown: query.outcomes.contains(&Outcome::Unknown),
         }
@@ -98,12 +106,47 @@ impl Sieve {
 #[derive(Clone)]
 pub struct Log {
     pub(super) root: PathBuf,
+    pub(super) fleet: Option<Arc<Fleet>>,
 }
 
 impl Log {
     /// The journal in a state folder.
     pub fn local(state: &Path) -> Self {
-        Self { root: segment::root(state) }
+        Self { root: segment::root(state), fleet: None }
+    }
+
+    /// Every replica's journal if the store is PostgreSQL, and otherwise [`Self::local`]. Needs a tokio runtime.
+    pub fn new(state: &Path, store: &Store) -> Self {
+        Self { fleet: store.is_shared().then(|| Arc::new(Fleet::new(store.clone()))), ..Self::local(state) }
+    }
+
+    /// Copies to PostgreSQL what this machine has written so far. With a local log there is nothing to do.
+    pub async fn ship(&self) -> io::Result<()> {
+        match &self.fleet {
+            Some(fleet) => fleet.ship(&self.root).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Ships each second, through outages, and applies `retention` to the copy. With a local log it ends at once.
+    pub async fn keep_shipping(self, retention: Option<Duration>) {
+        if let Some(fleet) = &self.fleet {
+            fleet.keep_shipping(&self.root, retention).await;
+        }
+    }
+
+    /// The heads of this machine's streams as PostgreSQL has them, for [`verify`](super::verify). Blocks.
+    pub fn shipped_heads(&self) -> io::Result<Vec<Head>> {
+        self.fleet.as_ref().map_or(Ok(Vec::new()), |fleet| fleet.heads(&self.root))
+    }
+
+    /// When the oldest record was written. Blocks.
+    pub fn start(&self) -> io::Result<Option<Time>> {
+        if let Some(fleet) = &self.fleet {
+            return fleet.start();
+        }
+        let start = |stream: PathBuf| Segment::list(&stream).ok()?.first()?.start().ok()?;
+        Ok(segment::streams(&self.root)?.into_iter().filter_map(start).min().and_then(Time::from_timestamp_micros))
     }
 
     /// The newest calls that match, newest first. Give the query a `limit`: reading stops there.
@@ -152,12 +195,16 @@ impl Log {
 
     fn scan(&self, query: &Query, visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>) -> io::Result<Marks> {
         let mut left = if query.id.is_some() { 1 } else { query.limit.unwrap_or(usize::MAX) };
-        scan::backwards(&self.root, query, &mut |found| {
+        let mut counted = |found| {
             let Some(after) = left.checked_sub(1) else { return Ok(ControlFlow::Break(())) };
             left = after;
             let flow = visit(found)?;
             Ok(if left == 0 { ControlFlow::Break(()) } else { flow })
-        })
+        };
+        match &self.fleet {
+            Some(fleet) => fleet.backwards(query, &mut counted),
+            None => scan::backwards(&self.root, query, &mut counted),
+        }
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::chain::{Kind, Line};
 use super::query::{self, Sieve};
@@ -22,7 +22,7 @@ const MAX_REORDERED: usize = 8 << 20;
 const ID_SLACK: i64 = 600_000_000;
 
 /// For each stream, the number of its newest record when reading began.
-pub type Marks = HashMap<PathBuf, u64>;
+pub type Marks = HashMap<String, u64>;
 
 pub struct Found {
     pub entry: Entry,
@@ -30,6 +30,21 @@ pub struct Found {
     pub lines: Vec<u8>,
 }
 
+impl Found {
+    pub fn matching(line: &Line<'_>, end: Option<&[u8]>, query: &Query, sieve: &Sieve) -> Option<Self> {
+        if line.kind != Kind::Event && !(sieve.passes_call(line.text) && sieve.passes_end(line.text, end)) {
+            return None;
+        }
+        let entry = query::entry(line, end).filter(|entry| query.matches(entry))?;
+        let lines = match end {
+            Some(end) => [line.text, b"\n", end, b"\n"].concat(),
+            None => [line.text, b"\n"].concat(),
+        };
+        Some(Self { entry, lines })
+    }
+}
+
+/// Visits the entries that match, newest first, until `visit` breaks.
 pub fn backwards(
     root: &Path,
     query: &Query,
@@ -43,7 +58,7 @@ pub fn backwards(
     for stream in segment::streams(root)? {
         let mut cursor = Cursor::new(&stream, newest)?;
         if let Some(line) = cursor.advance()? {
-            marks.insert(stream, line.seq);
+            marks.insert(segment::name(&stream), line.seq);
             order.push((line.at, cursors.len()));
             cursors.push(cursor);
         }
@@ -95,24 +110,15 @@ impl<'a> Join<'a> {
                 }
                 return;
             }
-            Kind::Call(id) if self.sieve.passes_id(id) => {
-                let end = self.ends.remove(&id);
-                if !self.sieve.passes_call(line.text) || !self.sieve.passes_end(line.text, end.as_deref()) {
-                    return;
-                }
-                end
-            }
+            Kind::Call(id) if self.sieve.passes_id(id) => self.ends.remove(&id),
             Kind::Event if self.query.wants_events() => None,
             _ => return,
         };
-        let Some(entry) = query::entry(line, end.as_deref()).filter(|entry| self.query.matches(entry)) else { return };
-        let lines = match &end {
-            Some(end) => [line.text, b"\n", end, b"\n"].concat(),
-            None => [line.text, b"\n"].concat(),
-        };
-        self.held_bytes += lines.len();
-        self.position -= 1;
-        self.held.insert((entry.time().timestamp_micros(), self.position), Box::new(Found { entry, lines }));
+        if let Some(found) = Found::matching(line, end.as_deref(), self.query, &self.sieve) {
+            self.held_bytes += found.lines.len();
+            self.position -= 1;
+            self.held.insert((found.entry.time().timestamp_micros(), self.position), Box::new(found));
+        }
     }
 
     /// Gives up the entries that arrived after `at`: no record still to be read can be newer than those.

@@ -110,6 +110,12 @@ impl Segment {
         }
     }
 
+    /// When its header was written, in microseconds since 1970.
+    pub fn start(&self) -> io::Result<Option<i64>> {
+        let block = self.open()?.after(0)?;
+        Ok(block.and_then(|block| Some(Line::read(chain::lines(&block.bytes).next()?)?.at)))
+    }
+
     /// Compresses a segment that will grow no more.
     pub fn seal(&self) -> io::Result<()> {
         let mut reader = Reader::plain(File::open(self.plain())?, self.plain())?;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::chain::{self, Head, Header, Line};
 use super::encode;
-use super::id::{self, now_micros};
+use super::id::{self, micros_ago, now_micros};
 use super::segment::{self, Segment, naming};
 
 /// The actor of the events that the journal records about itself.
@@ -144,7 +144,7 @@ impl Stream {
     }
 
     pub fn is_due(&self, size: u64, retention: Option<Duration>) -> bool {
-        let old = |since| retention.is_some_and(|retention| since < ago(retention.min(MAX_SEGMENT_AGE)));
+        let old = |since| retention.is_some_and(|retention| since < micros_ago(retention.min(MAX_SEGMENT_AGE)));
         self.filling_since.is_some_and(|since| self.length >= size || old(since))
     }
 
@@ -187,18 +187,12 @@ fn identity(_: &Metadata) -> (u64, u64) {
     (0, 0)
 }
 
-fn ago(age: Duration) -> i64 {
-    now_micros().saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX))
-}
-
 /// The leading segments whose every record is older than `retention`, and the event that accounts for them.
 pub fn expired(folder: &Path, retention: Duration) -> io::Result<Option<(Vec<Segment>, Vec<u8>)>> {
     let (mut old, mut through) = (Vec::new(), 0);
     for [segment, next] in Segment::list(folder)?.array_windows() {
         // A header bears the time of the record before it.
-        let block = next.open()?.after(0)?;
-        let header = block.as_ref().and_then(|block| chain::lines(&block.bytes).next()).and_then(Line::read);
-        if header.is_none_or(|header| header.at >= ago(retention)) {
+        if next.start()?.is_none_or(|start| start >= micros_ago(retention)) {
             break;
         }
         old.push(segment.clone());

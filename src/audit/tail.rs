@@ -1,6 +1,7 @@
 //! Reading records as they are written.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -15,11 +16,10 @@ use super::{CallId, Entry, Log, Query, Row};
 const MAX_RUNNING: usize = 10_000;
 
 /// A place in one stream.
-#[derive(Clone)]
 pub(super) struct Tail {
     stream: PathBuf,
     /// The last record given.
-    seq: u64,
+    pub seq: u64,
     /// A segment's first record, and how far that segment has been read.
     place: (u64, u64),
 }
@@ -27,6 +27,14 @@ pub(super) struct Tail {
 impl Tail {
     pub fn after(stream: PathBuf, seq: u64) -> Self {
         Self { stream, seq, place: (0, 0) }
+    }
+
+    /// Puts what has been read on the disk, without waiting for the writer to. A sealed segment is there already.
+    pub fn sync(&self) -> io::Result<()> {
+        match File::options().append(true).open(Segment { stream: self.stream.clone(), first: self.place.0 }.plain()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            file => file?.sync_data(),
+        }
     }
 
     /// The next records, as whole lines; `None` if there are none yet.
@@ -70,23 +78,21 @@ pub struct Follower {
     log: Log,
     query: Query,
     sieve: Sieve,
-    tails: HashMap<PathBuf, Tail>,
+    tails: HashMap<String, Tail>,
     /// The record of each running call, or `None` if the query can't match it.
     running: BTreeMap<CallId, Option<Vec<u8>>>,
 }
 
 impl Follower {
     pub(super) fn new(log: Log, query: Query, marks: Marks) -> Self {
-        let tails = marks.into_iter().map(|(stream, seq)| (stream.clone(), Tail::after(stream, seq))).collect();
+        let tail = |(name, seq): (String, u64)| (name.clone(), Tail::after(log.root.join(name), seq));
+        let tails = marks.into_iter().map(tail).collect();
         Self { log, sieve: Sieve::new(&query), query, tails, running: BTreeMap::new() }
     }
 
     /// Some of what has been written since the last time; `None` once there is no more for now. Blocks.
     pub fn poll(&mut self) -> io::Result<Option<Vec<Entry>>> {
-        let mut blocks = Vec::new();
-        for stream in segment::streams(&self.log.root)? {
-            blocks.extend(self.tails.entry(stream.clone()).or_insert_with(|| Tail::after(stream, 0)).next()?);
-        }
+        let blocks = self.next_blocks()?;
         let mut lines: Vec<_> = blocks.iter().flat_map(|block| chain::lines(block)).filter_map(Line::read).collect();
         lines.sort_by_key(|line| line.at);
         let mut entries = Vec::new();
@@ -94,6 +100,28 @@ impl Follower {
             entries.extend(self.take(line)?.filter(|entry| self.query.matches(entry)));
         }
         Ok((!blocks.is_empty()).then_some(entries))
+    }
+
+    fn next_blocks(&mut self) -> io::Result<Vec<Vec<u8>>> {
+        let shipped = self.log.fleet.as_ref().map(|fleet| fleet.marks()).transpose()?;
+        let names = match &shipped {
+            Some(shipped) => shipped.keys().cloned().collect(),
+            None => segment::streams(&self.log.root)?.iter().map(|stream| segment::name(stream)).collect::<Vec<_>>(),
+        };
+        let mut blocks = Vec::new();
+        for name in names {
+            let tail = self.tails.entry(name.clone()).or_insert_with(|| Tail::after(self.log.root.join(&name), 0));
+            match self.log.fleet.as_ref().zip(shipped.as_ref().and_then(|shipped| shipped.get(&name))) {
+                None => blocks.extend(tail.next()?),
+                Some((fleet, &last)) if last > tail.seq => {
+                    let block = fleet.after(&name, tail.seq)?;
+                    tail.seq = chain::lines(&block).last().and_then(Line::read).map_or(last, |line| line.seq);
+                    blocks.push(block);
+                }
+                Some(_) => {}
+            }
+        }
+        Ok(blocks)
     }
 
     fn take(&mut self, line: &Line<'_>) -> io::Result<Option<Entry>> {

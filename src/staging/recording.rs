@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::audit::{CaptureKind, Captures, Entry, Log, Query, Row};
+use crate::units::Time;
 use crate::wire::json;
 
 /// The version of the capture file, stated on its first line.
@@ -35,9 +36,6 @@ pub struct Exchange {
     pub request: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub response: Option<Box<RawValue>>,
-    /// Secrets in `response` were masked.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub response_masked: bool,
 }
 
 impl Exchange {
@@ -72,6 +70,14 @@ impl Recording {
         }
     }
 
+    /// About when the recording begins.
+    pub fn start(&self) -> io::Result<Option<Time>> {
+        match self {
+            Self::Journal(log, _) => log.start(),
+            Self::File(path) => Ok(Lines::open(path)?.0.next()?.map(|exchange| exchange.call.time)),
+        }
+    }
+
     /// Visits the calls that match, oldest first.
     pub fn exchanges(&self, query: &Query, mut visit: impl FnMut(Exchange) -> io::Result<()>) -> io::Result<()> {
         match self {
@@ -83,10 +89,8 @@ impl Recording {
                 let captures = Captures::open(state, |kind| kind != CaptureKind::ToolList)?;
                 let exchange = |call: Row| {
                     let [request, response] =
-                        [CaptureKind::Request, CaptureKind::Response].map(|kind| captures.get(call.id, kind));
-                    let response_masked = response.as_ref().is_some_and(|response| response.masked);
-                    let [request, response] = [request, response].map(|capture| capture?.body);
-                    Exchange { call, request, response, response_masked }
+                        [CaptureKind::Request, CaptureKind::Response].map(|kind| captures.get(call.id, kind)?.body);
+                    Exchange { call, request, response }
                 };
                 log.oldest_first(query, |entry| entry.into_call().map(exchange).map_or(Ok(()), &mut visit)).map(drop)
             }
