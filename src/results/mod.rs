@@ -10,6 +10,7 @@ mod id;
 mod message;
 mod paging;
 mod reader;
+mod replicas;
 mod search;
 mod shaping;
 mod shelf;
@@ -20,7 +21,7 @@ mod view;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use chunks::{Chunks, Event};
@@ -34,6 +35,7 @@ pub use spool::Spool;
 use tokio::sync::Semaphore;
 
 use crate::shape::Settings;
+use crate::store::Store;
 use crate::units::Span;
 pub use crate::wire::sse::Frame;
 
@@ -51,6 +53,7 @@ pub struct Results(Arc<Shared>);
 struct Shared {
     shelf: shelf::Shelf,
     views: view::Views,
+    replicas: OnceLock<replicas::Replicas>,
     lifetime: Span,
     short_work: Arc<Semaphore>,
     long_work: Arc<Semaphore>,
@@ -63,6 +66,7 @@ impl Results {
         let shared = Arc::new(Shared {
             shelf: shelf::Shelf::open(folder, settings.quota)?,
             views: view::Views::default(),
+            replicas: OnceLock::new(),
             lifetime: settings.lifetime,
             short_work: threads(),
             long_work: threads(),
@@ -77,6 +81,11 @@ impl Results {
             }
         })?;
         Ok(Self(shared))
+    }
+
+    /// From now on also keeps results in this store, and looks there for those that another replica kept.
+    pub fn share(&self, store: Store) {
+        self.0.replicas.get_or_init(|| replicas::Replicas::new(store, self.0.shelf.quota));
     }
 
     /// Where readers put large messages so that they can be kept.

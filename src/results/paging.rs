@@ -120,9 +120,17 @@ impl Results {
         if id.has_expired() {
             return Err(Unread(format!("{id} has expired. {again}")));
         }
-        self.0.shelf.find(Owner::of(key), id)?.ok_or_else(|| {
+        self.fetch(key, id).await?.ok_or_else(|| {
             Unread(format!("{id} is not kept for this key: it is mistyped, or made room for newer results. {again}"))
         })
+    }
+
+    async fn fetch(&self, key: &str, id: ResultId) -> io::Result<Option<Body>> {
+        let (owner, shared) = (Owner::of(key), self.0.clone());
+        let kept = shared.shelf.find(owner, id)?;
+        let Some(replicas) = self.0.replicas.get().filter(|_| kept.is_none()) else { return Ok(kept) };
+        let Some(body) = replicas.download(key, id, self.spool()).await? else { return Ok(None) };
+        self.0.work(body.size(), move || shared.shelf.keep(owner, id, &body).map(|()| Some(body))).await
     }
 
     async fn media(&self, key: &str, id: &str, uri: &str, era: Era) -> Result<Message, Unread> {

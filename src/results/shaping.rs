@@ -140,12 +140,21 @@ impl Job {
     }
 
     async fn run(self: Arc<Self>, in_place: bool) -> io::Result<Shaped> {
-        let (shared, size) = (self.shared.clone(), self.message.len());
-        let work = move || match self.survey()? {
-            Ok(shaped) => Ok(shaped),
-            Err(oversized) => self.cut(&oversized, self.keep(&oversized)),
+        let (job, shared, size) = (self.clone(), self.shared.clone(), self.message.len());
+        let work = move || match job.survey()? {
+            Ok(shaped) => Ok((shaped, None)),
+            Err(oversized) => {
+                let kept = job.keep(&oversized);
+                Ok((job.cut(&oversized, kept)?, kept.ok().map(|id| (id, oversized))))
+            }
         };
-        if in_place { work() } else { shared.work(size, work).await }
+        let (shaped, kept) = if in_place { work() } else { shared.work(size, work).await }?;
+        let Some((replicas, (id, oversized))) = shared.replicas.get().zip(kept) else { return Ok(shaped) };
+        match replicas.upload(&self.key, id, oversized.message.body()).await {
+            Ok(()) => Ok(shaped),
+            // The next request may reach any replica, so an id that only this one knows is not offered.
+            Err(cause) => shared.work(size, move || self.cut(&oversized, Err(cause))).await,
+        }
     }
 
     /// Masks the message, and gives it back finished unless it must be cut.

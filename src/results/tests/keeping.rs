@@ -130,3 +130,22 @@ fn settings_refuse_what_cannot_work() {
         assert!(read(settings).unwrap_err().to_string().contains(fix));
     }
 }
+
+#[tokio::test]
+async fn replicas_serve_each_others_results_through_the_store() {
+    let (writer, reader) = (with_quota(2 << 20, 2 << 20, 2 << 20), Bench::new(32 << 10));
+    let store = Store::open(&crate::store::Location::Sqlite(writer.folder.path().join("shared.db"))).await.unwrap();
+    writer.results.share(store.clone());
+    reader.results.share(store);
+    let (whole, mut kept) = (lines(40_000), Vec::new());
+    for _ in 0..2 {
+        kept.push(json!({ "result_id": result_id(&writer.shape(&text_result(&whole)).await) }));
+    }
+    assert!(reader.refusal("bob", kept[1].clone()).await.contains("not kept"));
+    assert!(reader.pages(kept[1].clone()).await == whole);
+    assert!(reader.refusal("alice", kept[0].clone()).await.contains("made room"));
+
+    let crowded_out = Shaping { key: "bob", ..writer.call() };
+    let cut = writer.shape_message(&response(&text_result(&whole)), &crowded_out).await;
+    assert!(texts(&cut["result"])[0].contains("could not be kept") && result_id(&cut["result"]).is_null());
+}
