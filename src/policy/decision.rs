@@ -1,124 +1,124 @@
-//! What the policy says about one call. The gate enforces it.
+//! What the policy wants done with a call.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rust_decimal::Decimal;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use smallvec::SmallVec;
 
+use super::{Approvers, Fill, OverBudget, ResultRule};
 use crate::catalog::FieldError;
-use crate::units::{Rate, Size};
+use crate::units::Rate;
 
-/// From the loosest to the strictest.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Action {
-    Allow,
-    Approve,
-    Deny,
-}
-
-impl Action {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Allow => "allow",
-            Self::Approve => "approve",
-            Self::Deny => "deny",
-        }
-    }
-}
-
+/// The outcome of [`Policy::decide`](super::Policy::decide). Limits are listed here and counted by the gate.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Decision {
     pub verdict: Verdict,
-    /// The rule that decided, or the first by name of several. `None` if the class's default did.
-    pub rule: Option<String>,
-    /// Who must agree if anyone is asked, as also for a budget: every matching rule's `approvers`.
+    /// The rule behind the verdict; `None` when the class's default or the schema decided.
+    pub rule: Option<Arc<str>>,
+    /// Every rule that matched, or that counts as matching because its condition failed.
+    pub matched: SmallVec<[Arc<str>; 2]>,
+    /// Who must agree if the verdict or a budget asks for approval: all of these. Empty means the default.
     pub approvers: Vec<Approvers>,
-    /// Values to write into the arguments, by path, so that what was judged is what is sent.
-    pub fill: Vec<(Vec<String>, Value)>,
-    /// Schema failures that are recorded and don't stop the call.
+    /// Conditions and amounts that could not be worked out.
+    pub errors: Vec<RuleError>,
+    /// Values that the call was judged with and that must be written into it; see [`Fill::write_all`].
+    pub fill: Vec<Fill>,
+    /// Schema failures that are only recorded.
     pub tolerated: Vec<FieldError>,
-    /// Rules whose condition failed, with the cause.
-    pub errors: Vec<(String, String)>,
-    /// Shadow rules that matched, with what they would have done.
-    pub shadows: Vec<(String, String)>,
+    /// To be reserved together before dispatch.
     pub charges: Vec<Charge>,
-    pub caps: Vec<Cap>,
+    pub rates: Vec<Cap<Rate>>,
+    pub concurrency: Vec<Cap<NonZeroU32>>,
+    /// Where set, these replace the `results` of the config.
     pub results: ResultRule,
     pub dedupe: Option<Duration>,
     pub detach_after: Option<Duration>,
     pub capture: bool,
+    /// What `shadow` rules would have done.
+    pub shadow: Vec<Finding>,
 }
 
+/// Whether the call may go on. A resource or a prompt only ever gets `Allow` or `Deny`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub enum Verdict {
     #[default]
     Allow,
-    Approve(Approval),
-    /// `why` is for the model.
-    Deny {
-        why: String,
+    Approve {
+        /// The rules that ask.
+        rules: Vec<String>,
+        /// Whether the default for the tool's class asks.
+        by_class: bool,
+        /// Those rules' messages, and why any of them could not be checked.
+        messages: Vec<String>,
     },
-    Invalid(Vec<FieldError>),
+    /// `message` is one or more whole sentences for the model; [`Decision::rule`] names the rule.
+    Deny {
+        message: String,
+    },
+    Invalid {
+        errors: Vec<FieldError>,
+    },
 }
 
-/// Why a person is asked.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Approval {
-    /// By name. Empty if it is the class's default that asks.
-    pub rules: Vec<String>,
-    /// The rules' messages and the failures of their conditions, for the approver.
-    pub messages: Vec<String>,
+impl Decision {
+    /// Whether the call may go with nothing to ask, count or keep.
+    pub fn is_plain(&self) -> bool {
+        self.verdict == Verdict::Allow && !self.is_once_only() && self.rates.is_empty() && self.concurrency.is_empty()
+    }
+
+    /// Whether the call is charged, or stands for its repeats.
+    pub fn is_once_only(&self) -> bool {
+        !self.charges.is_empty() || self.dedupe.is_some() || self.detach_after.is_some()
+    }
 }
 
-/// Who must agree. With none of these, any one approver may.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Approvers {
-    /// The person at the client, or any approver.
-    User,
-    /// This many different people, from the group if one is named.
-    Group { group: Option<String>, count: u32 },
+impl Verdict {
+    pub fn as_str(&self) -> &'static str {
+        match self {
+            Self::Allow => "allow",
+            Self::Approve { .. } => "approve",
+            Self::Deny { .. } => "deny",
+            Self::Invalid { .. } => "invalid",
+        }
+    }
 }
 
-/// An amount to take from a budget.
-#[derive(Debug, Clone, PartialEq)]
+/// Why one of a rule's expressions had no value. The cause never quotes an argument's value.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RuleError {
+    pub rule: Arc<str>,
+    pub cause: String,
+}
+
+/// An amount to reserve against the budget that `rule` and `scope` together name.
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Charge {
     pub rule: String,
-    /// Which of the rule's accounts, such as `key alice`. A caller in two groups is charged in both.
+    /// Whose budget this is, such as `key=ci` or `all`.
     pub scope: String,
     /// Never negative.
     pub amount: Decimal,
     pub max: Decimal,
     pub window: Duration,
     pub over: OverBudget,
+    /// The rule's `message`.
+    pub message: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OverBudget {
-    #[default]
-    Deny,
-    Approve,
-}
-
-/// A rule's limit on how often, or how many at once.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Cap {
-    pub rule: String,
-    /// Unique among all rules' caps.
+/// A limit on the calls that share `rule` and `scope`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cap<L> {
+    pub rule: Arc<str>,
     pub scope: String,
-    pub rate: Option<Rate>,
-    pub concurrent: Option<NonZeroU32>,
+    pub limit: L,
 }
 
-/// Bounds on a tool's results, in place of the config's.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ResultRule {
-    pub text: Option<Size>,
-    pub media: Option<Size>,
+/// A `shadow` rule that matched.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
+pub struct Finding {
+    pub rule: Arc<str>,
+    /// `allow`, `approve` or `deny`; else `charge AMOUNT` for a budget, or `match`.
+    pub would: String,
 }

@@ -1,7 +1,137 @@
-//! Rules in, a decision out.
+//! Rules in, `Decision` out. Nothing here does I/O: the time and the caller's history are arguments.
 
 mod call;
+mod condition;
+mod decide;
 mod decision;
+mod effect;
+mod file;
+mod fill;
+mod index;
+mod limits;
+pub mod packs;
+pub mod path;
+mod pattern;
+mod rule;
+mod sql;
+mod written;
+
+use std::collections::HashSet;
+use std::time::Duration;
 
 pub use call::{Call, History, Past, Target};
-pub use decision::{Action, Approval, Approvers, Cap, Charge, Decision, OverBudget, ResultRule, Verdict};
+pub use condition::Expression;
+pub use decision::{Cap, Charge, Decision, Finding, RuleError, Verdict};
+pub use effect::{Action, Approvers, OverBudget, ResultRule};
+pub use file::{Classify, Defaults, Include, PolicyFile};
+pub use fill::Fill;
+pub use pattern::{Pattern, ToolPattern};
+pub use rule::Rule;
+pub use written::List;
+
+use crate::caller::Caller;
+use crate::catalog::{Class, Tool};
+use index::Index;
+
+/// The most rules in one policy, included ones counted.
+pub const MAX_RULES: usize = 10_000;
+
+/// A whole policy, with its includes expanded. The default one has no rules.
+#[derive(Debug, Default)]
+pub struct Policy {
+    default: Defaults,
+    classify: Classify,
+    /// Sorted by name, so that not even a tie depends on the order in which they were written.
+    rules: Vec<Rule>,
+    hides_any: bool,
+    index: Index,
+}
+
+impl Policy {
+    /// Fails if two rules share a name. A rule with none is called `rule-N`, after its place in `rules`.
+    pub fn new(default: Defaults, classify: Classify, mut rules: Vec<Rule>) -> Result<Self, String> {
+        if rules.len() > MAX_RULES {
+            return Err(format!("there are {} rules and the limit is {MAX_RULES}; join some with globs", rules.len()));
+        }
+        let mut names = HashSet::new();
+        for (at, rule) in rules.iter_mut().enumerate() {
+            rule.name_if_unnamed(at + 1);
+            if !names.insert(rule.name.clone()) {
+                return Err(format!(
+                    "two rules are named `{}`; rename one, or drop the included one with `except`",
+                    rule.name
+                ));
+            }
+        }
+        rules.sort_by(|a, b| a.name.cmp(&b.name));
+        let hides_any = rules.iter().any(Rule::hides);
+        Ok(Self { default, classify, rules, hides_any, index: Index::default() })
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
+    }
+
+    /// A tool's class and the reason for it. `tool` is `None` when the upstream does not list the name.
+    pub fn class_of<'t>(&self, upstream: &str, name: &str, tool: Option<&'t Tool>) -> (Class, &'t str) {
+        match (self.about(upstream, name).class, tool) {
+            (Some(class), _) => (class, "set by `classify`"),
+            (None, Some(tool)) => (tool.class(), tool.reason()),
+            (None, None) => (Class::Irreversible, "the upstream does not list it"),
+        }
+    }
+
+    /// Whether `classify` spells out this tool's name, with no wildcard.
+    pub fn names_exactly(&self, upstream: &str, name: &str) -> bool {
+        self.about(upstream, name).named_exactly
+    }
+
+    /// Whether any tool, resource or prompt is hidden from anyone. If not, lists need no filtering.
+    pub fn hides_any(&self) -> bool {
+        self.hides_any
+    }
+
+    pub fn pins_any(&self) -> bool {
+        self.rules.iter().any(|rule| rule.pin)
+    }
+
+    pub fn captures_any(&self) -> bool {
+        self.rules.iter().any(|rule| rule.capture)
+    }
+
+    /// The bounds that rules without a condition set, for a result that comes later than its call.
+    pub fn results_for(&self, upstream: &str, name: &str, class: Class, caller: &Caller) -> ResultRule {
+        let applies = |rule: &&Rule| rule.when.is_none() && !rule.shadow && rule.covers(caller);
+        let bounds = || self.on_tool(upstream, name, class).filter(applies).map(|rule| rule.results);
+        ResultRule {
+            text: bounds().filter_map(|rule| rule.text).min(),
+            media: bounds().filter_map(|rule| rule.media).min(),
+        }
+    }
+
+    /// Whether the tool is left out of this caller's lists, and unknown when they call it.
+    pub fn hides(&self, upstream: &str, name: &str, class: Class, caller: &Caller) -> bool {
+        self.hides_any && self.on_tool(upstream, name, class).any(|rule| rule.hides() && rule.covers(caller))
+    }
+
+    /// Whether a resource or a prompt is left out of this caller's lists.
+    pub fn hides_target(&self, upstream: &str, target: Target<'_>, caller: &Caller) -> bool {
+        self.hides_any && self.selecting(upstream, target, caller).iter().any(|rule| rule.hides())
+    }
+
+    /// Whether a rule with `pin: true` covers the tool.
+    pub fn pins(&self, upstream: &str, name: &str, class: Class) -> bool {
+        self.on_tool(upstream, name, class).any(|rule| rule.pin)
+    }
+
+    /// How far back [`Call::history`] must reach to decide this call; `None` if no history is needed.
+    pub fn history_window(&self, upstream: &str, name: &str, class: Class, caller: &Caller) -> Option<Duration> {
+        let rules = self.on_tool(upstream, name, class).filter(|rule| rule.covers(caller));
+        rules.flat_map(Rule::recalls).map(|(_, within)| within).max()
+    }
+
+    /// How long calls of this tool must be stored for other rules to look back on; `None` if they need not be.
+    pub fn remembers(&self, upstream: &str, name: &str) -> Option<Duration> {
+        self.about(upstream, name).remembered
+    }
+}

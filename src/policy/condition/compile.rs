@@ -1,0 +1,290 @@
+//! From CEL source to a tree in which every name, function and pattern is already resolved.
+
+use std::cmp::Ordering;
+use std::time::Duration;
+
+use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators as op};
+use regex::Regex;
+use rust_decimal::Decimal;
+use serde_json::Value;
+
+use super::Step;
+use super::functions::{self, Function};
+use super::tree::{Fact, Loop, Node, Origin, Program};
+use super::value::{OUT_OF_RANGE, decimal};
+use crate::catalog::Class;
+use crate::policy::ToolPattern;
+use crate::text;
+use crate::units::Span;
+
+const MAX_SOURCE_BYTES: usize = 8_192;
+const MAX_NESTING: u16 = 32;
+
+const FACTS: [(&str, Fact); 9] = [
+    ("caller.key", Fact::Key),
+    ("caller.owner", Fact::Owner),
+    ("caller.groups", Fact::Groups),
+    ("caller.scopes", Fact::Scopes),
+    ("caller.plan", Fact::Plan),
+    ("tool.name", Fact::Name),
+    ("tool.class", Fact::Class),
+    ("tool.upstream", Fact::Upstream),
+    ("now", Fact::Now),
+];
+
+const SPECIAL_FUNCTIONS: [&str; 6] = ["size", "matches", "orValue", "hasValue", "called_recently", "has"];
+
+pub(super) fn compile(source: &str) -> Result<Program, String> {
+    if source.is_empty() || source.len() > MAX_SOURCE_BYTES {
+        return Err(format!("an expression takes 1 to {MAX_SOURCE_BYTES} bytes; quote one that starts with `!`"));
+    }
+    let parser = cel::parser::Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_NESTING);
+    let parsed = parser.parse(source).map_err(|failure| {
+        let (column, cause) = failure.errors.first().map_or((0, ""), |error| (error.pos.1, error.msg.as_str()));
+        let cause = cause.split(" expecting {").next().unwrap_or(cause);
+        format!("not valid CEL at character {column}: {cause}. Compare with == and join with && or ||")
+    })?;
+    let mut compiler = Compiler::default();
+    let (root, _) = compiler.node(&parsed)?;
+    let Compiler { reads_arguments, paths, recalls, .. } = compiler;
+    Ok(Program { source: source.to_owned(), root, reads_arguments, paths, recalls })
+}
+
+type Compiled = Result<(Node, Origin), String>;
+
+#[derive(Default)]
+struct Compiler {
+    variables: Vec<(String, Origin)>,
+    reads_arguments: bool,
+    paths: Vec<Vec<Step>>,
+    recalls: Vec<(ToolPattern, Duration)>,
+}
+
+impl Compiler {
+    fn node(&mut self, expr: &IdedExpr) -> Compiled {
+        if let Some(value) = constant(expr) {
+            let number = value.as_number().map(|number| decimal(number).ok_or(OUT_OF_RANGE)).transpose()?;
+            return Ok((number.map_or(Node::Literal(value), Node::Number), Origin::Ours));
+        }
+        match &expr.expr {
+            Expr::Ident(name) => self.name(name),
+            Expr::Select(select) => match &select.operand.expr {
+                Expr::Ident(name) if (name == "caller" || name == "tool") && self.variable(name).is_none() => {
+                    let fact = self.name(&format!("{name}.{}", select.field))?;
+                    Ok(if select.test { (Node::IsPresent(fact.0.into()), Origin::Ours) } else { fact })
+                }
+                _ => {
+                    let key = Node::Literal(select.field.as_str().into());
+                    let (node, origin) = self.select(&select.operand, key, select.test)?;
+                    Ok(if select.test { (Node::IsPresent(node.into()), Origin::Ours) } else { (node, origin) })
+                }
+            },
+            Expr::List(list) if list.optional_indices.is_empty() => {
+                let (nodes, origin) = self.nodes(&list.elements)?;
+                Ok((Node::List(nodes), origin))
+            }
+            Expr::Call(call) => self.call(call),
+            Expr::Comprehension(comprehension) => self.comprehension(comprehension),
+            _ => Err("bytes, messages, optional items and maps with computed entries are not supported".into()),
+        }
+    }
+
+    fn nodes<'e>(&mut self, exprs: impl IntoIterator<Item = &'e IdedExpr>) -> Result<(Vec<Node>, Origin), String> {
+        let compiled = exprs.into_iter().map(|expr| self.node(expr)).collect::<Result<Vec<_>, _>>()?;
+        let ours = compiled.iter().all(|(_, origin)| matches!(origin, Origin::Ours));
+        Ok((compiled.into_iter().map(|(node, _)| node).collect(), if ours { Origin::Ours } else { Origin::Mixed }))
+    }
+
+    fn variable(&self, name: &str) -> Option<usize> {
+        self.variables.iter().rposition(|(variable, _)| variable == name)
+    }
+
+    fn name(&mut self, name: &str) -> Compiled {
+        if let Some(depth) = self.variable(name) {
+            return Ok((Node::Variable(depth), self.variables[depth].1.clone()));
+        }
+        if name == "args" {
+            self.reads_arguments = true;
+            return Ok((Node::Arguments, Origin::At(Vec::new())));
+        }
+        let fact = FACTS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
+            let known = FACTS.map(|(known, _)| known).join(", ");
+            format!("`{name}` is unknown; write args.NAME for an argument, \"quotes\" around text, or one of {known}")
+        })?;
+        Ok((Node::Fact(fact.1), Origin::Ours))
+    }
+
+    /// The origin of what is one step inside a value, which is noted as read.
+    fn step(&mut self, origin: &Origin, step: Step) -> Origin {
+        let Origin::At(path) = origin else { return origin.clone() };
+        let path = [path.as_slice(), &[step]].concat();
+        if !self.paths.iter().any(|known| known.starts_with(&path)) {
+            self.paths.retain(|known| !path.starts_with(known));
+            self.paths.push(path.clone());
+        }
+        Origin::At(path)
+    }
+
+    fn select(&mut self, from: &IdedExpr, key: Node, optional: bool) -> Compiled {
+        let (from, origin) = self.node(from)?;
+        let origin = self.step(&origin, step_for(&key));
+        Ok((Node::Select { from: from.into(), key: key.into(), optional }, origin))
+    }
+
+    fn call(&mut self, call: &CallExpr) -> Compiled {
+        let operands: Vec<_> = call.target.as_deref().into_iter().chain(&call.args).collect();
+        let is_null = |expr: &IdedExpr| constant(expr) == Some(Value::Null);
+        let node = match (call.func_name.as_str(), operands.as_slice()) {
+            (name @ (op::INDEX | op::OPT_INDEX | op::OPT_SELECT), [from, key]) => {
+                let key = self.node(key)?.0;
+                return self.select(from, key, name != op::INDEX);
+            }
+            ("orValue", [value, fallback]) => {
+                let ((value, origin), (fallback, other)) = (self.node(value)?, self.node(fallback)?);
+                let origin = if matches!(other, Origin::Ours) { origin } else { Origin::Mixed };
+                return Ok((Node::OrValue([value, fallback].into()), origin));
+            }
+            (op::CONDITIONAL, [test, yes, no]) => {
+                let (test, (branches, origin)) = (self.node(test)?.0, self.nodes([*yes, *no])?);
+                return Ok((Node::Choose(exactly([test].into_iter().chain(branches).collect())?), origin));
+            }
+            (name @ (op::ADD | op::SUBSTRACT | op::MULTIPLY | op::DIVIDE | op::MODULO), _) => {
+                let (nodes, origin) = self.nodes(operands)?;
+                return Ok((Node::Arithmetic(name.chars().nth(1).unwrap_or('+'), exactly(nodes)?), origin));
+            }
+            (op::NEGATE, [value]) => Node::Arithmetic('-', [Node::Number(Decimal::ZERO), self.node(value)?.0].into()),
+            (op::LOGICAL_NOT, [value]) => Node::Not(self.node(value)?.0.into()),
+            (name @ (op::LOGICAL_AND | op::LOGICAL_OR), _) => Node::Logic(name == op::LOGICAL_OR, self.pair(operands)?),
+            (name @ (op::EQUALS | op::NOT_EQUALS), [a, b]) => {
+                let equals = match (is_null(a), is_null(b)) {
+                    (false, false) => equals(self.pair(operands)?)?,
+                    (a_is_null, _) => Node::IsNull(self.node(if a_is_null { b } else { a })?.0.into()),
+                };
+                if name == op::EQUALS { equals } else { Node::Not(equals.into()) }
+            }
+            (op::LESS, _) => Node::Compare(Ordering::is_lt, self.pair(operands)?),
+            (op::LESS_EQUALS, _) => Node::Compare(Ordering::is_le, self.pair(operands)?),
+            (op::GREATER, _) => Node::Compare(Ordering::is_gt, self.pair(operands)?),
+            (op::GREATER_EQUALS, _) => Node::Compare(Ordering::is_ge, self.pair(operands)?),
+            (op::IN, [item, within]) => {
+                let (item, (within, origin)) = (self.node(item)?.0, self.node(within)?);
+                if matches!(within, Node::Arguments) {
+                    self.step(&origin, step_for(&item));
+                }
+                Node::In([item, within].into(), origin)
+            }
+            ("hasValue", [value]) => Node::IsPresent(self.node(value)?.0.into()),
+            ("size", [value]) => self.node(value).map(|(value, origin)| Node::Size(value.into(), origin))?,
+            ("matches", [value, pattern]) => {
+                let pattern = Regex::new(&quoted(pattern, "the pattern of matches()")?);
+                Node::Matches(self.node(value)?.0.into(), pattern.map_err(|error| format!("in matches(): {error}"))?)
+            }
+            ("called_recently", [tool, within]) => {
+                let within: Span = quoted(within, "the time of called_recently(), such as \"10m\",")?.parse()?;
+                self.recalls.push((quoted(tool, "the tool of called_recently()")?.parse()?, within.0));
+                Node::CalledRecently(self.recalls.len() - 1)
+            }
+            (name, _) => Node::Call(function(name, operands.len())?, self.nodes(operands)?.0),
+        };
+        Ok((node, Origin::Ours))
+    }
+
+    fn pair(&mut self, operands: Vec<&IdedExpr>) -> Result<Box<[Node; 2]>, String> {
+        exactly(self.nodes(operands)?.0)
+    }
+
+    /// The parser has expanded `all`, `exists`, `exists_one`, `map` and `filter` into folds; this takes them back.
+    fn comprehension(&mut self, fold: &ComprehensionExpr) -> Compiled {
+        let (over, origin) = self.node(&fold.iter_range)?;
+        let each = self.step(&origin, Step::Each);
+        self.variables.push((fold.iter_var.clone(), each));
+        let mut made = Origin::Ours;
+        let mut collect = |compiler: &mut Self, keep: Option<&IdedExpr>, step: &IdedExpr| match operation(step) {
+            Some((op::ADD, [_, IdedExpr { expr: Expr::List(list), .. }])) if list.elements.len() == 1 => {
+                let (item, item_origin) = compiler.node(&list.elements[0])?;
+                made = match item_origin {
+                    Origin::At(path) if path.last() == Some(&Step::Each) => Origin::At(path[..path.len() - 1].to_vec()),
+                    Origin::At(_) => Origin::Mixed,
+                    other => other,
+                };
+                Ok(Loop::Collect { keep: keep.map(|keep| compiler.node(keep)).transpose()?.map(|keep| keep.0), item })
+            }
+            _ => Err("this kind of loop is not supported".to_owned()),
+        };
+        let body = match operation(&fold.loop_step) {
+            Some((op::LOGICAL_AND, [_, test])) => Loop::Settle(false, self.node(test)?.0),
+            Some((op::LOGICAL_OR, [_, test])) => Loop::Settle(true, self.node(test)?.0),
+            Some((op::CONDITIONAL, [test, ..])) if matches!(fold.accu_init.expr, Expr::Literal(_)) => {
+                Loop::ExistsOne(self.node(test)?.0)
+            }
+            Some((op::CONDITIONAL, [keep, step, _])) => collect(self, Some(keep), step)?,
+            _ => collect(self, None, &fold.loop_step)?,
+        };
+        self.variables.pop();
+        Ok((Node::Loop { over: over.into(), origin, body: body.into() }, made))
+    }
+}
+
+fn step_for(key: &Node) -> Step {
+    if let Node::Literal(Value::String(name)) = key { Step::Member(name.clone()) } else { Step::Each }
+}
+
+fn operation(expr: &IdedExpr) -> Option<(&str, &[IdedExpr])> {
+    if let Expr::Call(call) = &expr.expr { Some((&call.func_name, &call.args)) } else { None }
+}
+
+fn exactly<const N: usize>(nodes: Vec<Node>) -> Result<Box<[Node; N]>, String> {
+    nodes.try_into().map_err(|_| format!("an operator needs {N} operands"))
+}
+
+/// A misspelt class would make a rule that never matches.
+fn equals(pair: Box<[Node; 2]>) -> Result<Node, String> {
+    if let [Node::Fact(Fact::Class), Node::Literal(Value::String(class))] = &*pair {
+        class.parse::<Class>()?;
+    }
+    Ok(Node::Equals(pair))
+}
+
+fn function(name: &str, count: usize) -> Result<&'static Function, String> {
+    let known = functions::ALL.iter().map(|function| function.name).chain(SPECIAL_FUNCTIONS);
+    match functions::ALL.iter().find(|function| function.name == name) {
+        Some(function) if function.takes.contains(&count) => Ok(function),
+        _ => Err(match text::nearest(name, known) {
+            Some(same) if same == name => format!("{name}() does not take {count} values; see docs/conditions.md"),
+            Some(near) => format!("there is no function {name}(); did you mean {near}()?"),
+            None => format!("there is no function {name}(); docs/conditions.md lists them"),
+        }),
+    }
+}
+
+fn quoted(expr: &IdedExpr, what: &str) -> Result<String, String> {
+    match (constant(expr), operation(expr)) {
+        (Some(Value::String(text)), _) => Ok(text),
+        (_, Some(("duration", [inner]))) => quoted(inner, what),
+        _ => Err(format!("{what} must be written in quotes")),
+    }
+}
+
+fn constant(expr: &IdedExpr) -> Option<Value> {
+    Some(match &expr.expr {
+        Expr::Literal(LiteralValue::Null) => Value::Null,
+        Expr::Literal(LiteralValue::Boolean(value)) => (*value.inner()).into(),
+        Expr::Literal(LiteralValue::Int(value)) => (*value.inner()).into(),
+        Expr::Literal(LiteralValue::UInt(value)) => (*value.inner()).into(),
+        Expr::Literal(LiteralValue::Double(value)) => serde_json::Number::from_f64(*value.inner())?.into(),
+        Expr::Literal(LiteralValue::String(value)) => value.inner().into(),
+        Expr::List(list) if list.optional_indices.is_empty() => {
+            list.elements.iter().map(constant).collect::<Option<_>>()?
+        }
+        Expr::Map(map) => {
+            let entries = map.entries.iter().map(|entry| match &entry.expr {
+                EntryExpr::MapEntry(entry) => {
+                    Some((constant(&entry.key)?.as_str()?.to_owned(), constant(&entry.value)?))
+                }
+                EntryExpr::StructField(_) => None,
+            });
+            Value::Object(entries.collect::<Option<_>>()?)
+        }
+        _ => return None,
+    })
+}

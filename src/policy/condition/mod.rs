@@ -1,0 +1,115 @@
+//! CEL expressions over a call.
+//!
+//! The `cel` crate parses them; they are evaluated here, on the arguments in place. Standard CEL calls
+//! `"5000" != 5000` true and gives a string a `size()`, while the server behind us turns that string into a number
+//! or a list. Here every clash of types is an error, and all numbers are one exact decimal type.
+
+mod compile;
+mod eval;
+mod functions;
+mod tree;
+mod value;
+
+use std::fmt;
+use std::ops::Deref;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rust_decimal::Decimal;
+
+use super::written::written_as;
+use super::{Call, ToolPattern};
+use tree::{Node, Program};
+use value::Val;
+
+/// A compiled expression. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Expression(Arc<Program>);
+
+/// An expression that is true or false.
+#[derive(Debug, Clone)]
+pub struct Condition(Expression);
+
+/// One step from `args` towards a value that an expression reads.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    Member(String),
+    /// Any item of a list, or any member of an object.
+    Each,
+}
+
+impl Expression {
+    pub(super) fn reads_arguments(&self) -> bool {
+        self.0.reads_arguments
+    }
+
+    /// The arguments that are read by name.
+    pub(super) fn paths(&self) -> impl Iterator<Item = &[Step]> {
+        self.0.paths.iter().map(Vec::as_slice)
+    }
+
+    pub(super) fn recalls(&self) -> &[(ToolPattern, Duration)] {
+        &self.0.recalls
+    }
+
+    pub(super) fn number(&self, call: &Call<'_>) -> Result<Decimal, String> {
+        match eval::run(&self.0, call)? {
+            Val::Number(number) => Ok(number),
+            other => Err(format!("`{self}` is {}, not a number", other.kind())),
+        }
+    }
+
+    /// The value as text, to count by.
+    pub(super) fn label(&self, call: &Call<'_>) -> Result<String, String> {
+        let value = eval::run(&self.0, call)?;
+        value.to_text().ok_or_else(|| format!("`{self}` is {}, not a string or a number", value.kind()))
+    }
+}
+
+impl Condition {
+    pub(super) fn holds(&self, call: &Call<'_>) -> Result<bool, String> {
+        eval::run(&self.0.0, call)?.truth()
+    }
+}
+
+impl Deref for Condition {
+    type Target = Expression;
+
+    fn deref(&self) -> &Expression {
+        &self.0
+    }
+}
+
+impl FromStr for Expression {
+    type Err = String;
+
+    fn from_str(source: &str) -> Result<Self, String> {
+        compile::compile(source.trim()).map(|program| Self(Arc::new(program)))
+    }
+}
+
+impl FromStr for Condition {
+    type Err = String;
+
+    fn from_str(source: &str) -> Result<Self, String> {
+        let expression: Expression = source.parse()?;
+        match &expression.0.root {
+            Node::Number(_) | Node::Arithmetic(..) | Node::Size(..) | Node::Fact(_) | Node::Arguments => {}
+            Node::Literal(value) if !value.is_boolean() => {}
+            _ => return Ok(Self(expression)),
+        }
+        Err(format!("`{expression}` is never true or false; compare it with something, as in `args.amount > 50`"))
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.source)
+    }
+}
+
+written_as!(Expression, "a CEL expression such as args.amount", { "type": ["string", "number"] });
+written_as!(Condition, "a CEL condition such as args.amount > 50; quote one that starts with ! [ or {", {
+    "type": ["string", "boolean"]
+});

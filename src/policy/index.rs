@@ -1,0 +1,83 @@
+//! Finding the rules on one tool without looking at the rules on others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use smallvec::SmallVec;
+
+use super::{Policy, Rule, Target, path};
+use crate::caller::Caller;
+use crate::catalog::Class;
+
+/// The most tools of one upstream whose rules are kept at hand. Past it the index starts again.
+const MAX_INDEXED_TOOLS: usize = 8_192;
+/// A longer name is matched afresh each time, so that made-up names can't fill memory.
+const MAX_INDEXED_NAME_BYTES: usize = 256;
+
+pub(super) type Selected<'p> = SmallVec<[&'p Rule; 8]>;
+
+/// What the policy says of each tool, by upstream and name. Globs can't be indexed ahead of the names that they
+/// will meet, so an entry is made when its name first comes.
+#[derive(Debug, Default)]
+pub(super) struct Index(RwLock<BTreeMap<String, BTreeMap<String, Arc<About>>>>);
+
+#[derive(Debug)]
+pub(super) struct About {
+    rules: Vec<usize>,
+    pub class: Option<Class>,
+    pub named_exactly: bool,
+    pub remembered: Option<Duration>,
+}
+
+impl Policy {
+    pub(super) fn about(&self, upstream: &str, name: &str) -> Arc<About> {
+        if let Some(about) = self.index.0.read().get(upstream).and_then(|tools| tools.get(name)) {
+            return about.clone();
+        }
+        let about = Arc::new(self.survey(upstream, name));
+        if name.len() <= MAX_INDEXED_NAME_BYTES {
+            let mut index = self.index.0.write();
+            let tools = index.entry(upstream.to_owned()).or_default();
+            if tools.len() >= MAX_INDEXED_TOOLS {
+                tools.clear();
+            }
+            tools.insert(name.to_owned(), about.clone());
+        }
+        about
+    }
+
+    fn survey(&self, upstream: &str, name: &str) -> About {
+        let rules: Vec<_> = (0..self.rules.len()).filter(|at| self.rules[*at].names_tool(upstream, name)).collect();
+        let classified = || self.classify.patterns().filter(|(_, pattern)| pattern.matches(upstream, name));
+        let recalls = self.rules.iter().flat_map(Rule::recalls);
+        About {
+            class: classified().map(|(class, _)| class).max(),
+            named_exactly: classified().any(|(_, pattern)| pattern.spells_out(upstream, name)),
+            remembered: recalls.filter(|(tool, _)| tool.matches(upstream, name)).map(|(_, within)| within).max(),
+            rules,
+        }
+    }
+
+    /// The rules that select this tool for some caller.
+    pub fn on_tool(&self, upstream: &str, name: &str, class: Class) -> impl Iterator<Item = &Rule> {
+        let about = self.about(upstream, name);
+        (0..about.rules.len()).map(move |at| &self.rules[about.rules[at]]).filter(move |rule| rule.covers_class(class))
+    }
+
+    /// The rules whose selectors match; their conditions are not looked at.
+    pub(super) fn selecting(&self, upstream: &str, target: Target<'_>, caller: &Caller) -> Selected<'_> {
+        let rest = self.rules.iter().filter(|rule| rule.covers_upstream(upstream) && rule.covers(caller));
+        match target {
+            Target::Tool { name, class, .. } => {
+                self.on_tool(upstream, name, class).filter(|rule| rule.covers(caller)).collect()
+            }
+            Target::Prompt(name) => rest.filter(|rule| rule.prompts.iter().any(|glob| glob.matches(name))).collect(),
+            Target::Resource(uri) => {
+                let spellings = path::uri_spellings(uri);
+                rest.filter(|rule| rule.names_resource(&spellings)).collect()
+            }
+        }
+    }
+}
