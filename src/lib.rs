@@ -45,4 +45,6 @@ pub mod staging;
 
 pub mod console;
 
+pub mod laptop;
+
 pub mod cli;

@@ -78,6 +78,13 @@ impl Method {
         matches!(self, Self::TasksGet | Self::TasksResult | Self::TasksCancel | Self::TasksUpdate)
     }
 
+    pub fn is_list(self) -> bool {
+        matches!(
+            self,
+            Self::ToolsList | Self::PromptsList | Self::ResourcesList | Self::ResourceTemplatesList | Self::TasksList
+        )
+    }
+
     /// Whether its stream stays open for as long as the client likes.
     pub fn is_standing(self) -> bool {
         matches!(self, Self::Get | Self::Listen)

@@ -51,3 +51,8 @@ impl Era {
         if version < MODERN_VERSION { Self::Legacy } else { Self::Modern }
     }
 }
+
+/// The cursor of the page after this response, as JSON text.
+pub fn next_cursor(page: &str) -> Option<&str> {
+    crate::wire::json::at(page, &["result", "nextCursor"]).filter(|cursor| cursor.starts_with('"') && *cursor != "\"\"")
+}

@@ -15,6 +15,11 @@ pub fn error(id: Option<&str>, code: i64, message: &str, data: Option<Value>) ->
     if let Some(data) = data {
         error["data"] = data;
     }
+    error_text(id, &error.to_string())
+}
+
+/// A response whose `error` is the given JSON text.
+pub fn error_text(id: Option<&str>, error: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{},"error":{error}}}"#, id.unwrap_or("null"))
 }
 

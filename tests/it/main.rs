@@ -1,1 +1,18 @@
-//! Tests over real sockets against the built binary.
+//! Tests over real sockets against the built binary. They share one binary, since linking is slow.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::string_slice)]
+
+pub mod harness;
+
+mod audit;
+mod console;
+mod gateway;
+mod laptop;
+mod oauth;
+mod observability;
+mod policy;
+mod results;
+mod staging;
+mod state;
+mod tls;
+mod transports;

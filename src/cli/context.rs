@@ -1,0 +1,80 @@
+//! What a command may need, each opened on first use.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::Context as _;
+use tokio::sync::OnceCell;
+
+use crate::audit::{Journal, Log};
+use crate::config::{Config, Overrides, Source};
+use crate::gate;
+use crate::store::Store;
+
+const DEFAULT_FILE: &str = "tidegate.yaml";
+
+pub struct Context {
+    named: Option<PathBuf>,
+    config: OnceLock<Config>,
+    store: OnceCell<Store>,
+    journal: OnceLock<Journal>,
+}
+
+impl Context {
+    pub fn new(named: Option<PathBuf>) -> Self {
+        Self { named, config: OnceLock::new(), store: OnceCell::new(), journal: OnceLock::new() }
+    }
+
+    /// The file given with `-c`.
+    pub fn named_file(&self) -> Option<&Path> {
+        self.named.as_deref()
+    }
+
+    /// The file given with `-c`, or else where the default one would be.
+    pub fn file(&self) -> &Path {
+        self.named_file().unwrap_or(Path::new(DEFAULT_FILE))
+    }
+
+    pub fn source(&self, overrides: Overrides) -> Source {
+        let path = (self.named.is_some() || self.file().exists()).then(|| self.file().to_owned());
+        Source { path, overrides }
+    }
+
+    /// The config, or the defaults if there is no file.
+    pub fn config(&self) -> anyhow::Result<&Config> {
+        once(&self.config, || Ok(self.source(Overrides::default()).load()?))
+    }
+
+    pub fn state(&self) -> anyhow::Result<&Path> {
+        Ok(&self.config()?.state)
+    }
+
+    pub async fn store(&self) -> anyhow::Result<&Store> {
+        let config = self.config()?;
+        Ok(self.store.get_or_try_init(|| gate::open_store(config)).await?)
+    }
+
+    pub fn journal(&self) -> anyhow::Result<&Journal> {
+        once(&self.journal, || gate::open_journal(self.config()?, false).context("can't open the audit log"))
+    }
+
+    pub(super) async fn close(&self) {
+        match (self.journal.get(), self.config.get().zip(self.store.get())) {
+            (Some(journal), Some((config, store))) => {
+                gate::close_journal(journal, &Log::new(&config.state, store)).await
+            }
+            (Some(journal), None) => journal.close().await,
+            (None, _) => {}
+        }
+        if let Some(store) = self.store.get() {
+            store.close().await;
+        }
+    }
+}
+
+fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<&T> {
+    match cell.get() {
+        Some(made) => Ok(made),
+        None => make().map(|made| cell.get_or_init(|| made)),
+    }
+}

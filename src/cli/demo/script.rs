@@ -1,0 +1,117 @@
+//! The demo's client. It calls through the gateway's real port, with a real key, and prints what a model would read.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use http::{Request, header};
+use serde_json::{Value, json};
+use url::{Position, Url};
+
+use crate::cli::output::line;
+use crate::cli::serve::Server;
+use crate::config::UpstreamTls;
+use crate::front::Gateway;
+use crate::gate::Refusal;
+use crate::mcp::{headers, reply};
+use crate::results::{Framing, Kind, Reader, Spool};
+use crate::upstream::Pool;
+
+pub struct Script {
+    gateway: Arc<Gateway>,
+    pool: Pool,
+    url: Url,
+    key: String,
+    /// How to run a command on the demo's state.
+    command: String,
+}
+
+impl Script {
+    pub fn new(server: &Server, key: &str, config: &Path) -> anyhow::Result<Self> {
+        let url = Url::parse(&server.url)?;
+        let program = std::env::args().next().unwrap_or_else(|| "tidegate".into());
+        // The variable would otherwise take precedence over the config's folder.
+        let unset = if std::env::var_os("TIDEGATE_STATE").is_some() { "TIDEGATE_STATE= " } else { "" };
+        Ok(Self {
+            gateway: server.gateway.clone(),
+            pool: Pool::new(&url, &UpstreamTls::default()).map_err(anyhow::Error::msg)?,
+            command: format!("{unset}{} -c {}", word(&program), word(&config.to_string_lossy())),
+            key: key.to_owned(),
+            url,
+        })
+    }
+
+    pub async fn play(self) -> anyhow::Result<()> {
+        line("A sample video studio is now behind Tidegate. A scripted agent makes four calls.")?;
+        line("\n1. Allowed: list_videos only reads.")?;
+        quote(&self.call("list_videos", json!({})).await?, 2)?;
+
+        line("\n2. Cut: get_transcript returns far more than a model should read at once.")?;
+        quote(&self.call("get_transcript", json!({ "video_id": "vid_1" })).await?, 7)?;
+
+        line("\n3. Limited: create_render costs money, so a rule allows two a minute. This is the third.")?;
+        let render = async || self.call("create_render", json!({ "video_id": "vid_2", "seconds": 30 })).await;
+        render().await?;
+        render().await?;
+        quote(&render().await?, 2)?;
+
+        line("\n4. Held: publish_video can't be undone, so it waits for you.")?;
+        let mut unasked = self.gateway.unasked();
+        let arguments = json!({ "video_id": "vid_2", "title": "How a lock gate works", "privacy": "public" });
+        let publish = async {
+            loop {
+                let result = self.call("publish_video", arguments.clone()).await?;
+                if result["_meta"]["dev.tidegate/refusal"]["code"] != "pending" {
+                    line("\nThe agent's publish_video call has ended:")?;
+                    return anyhow::Ok(quote(&result, 3)?);
+                }
+            }
+        };
+        let instruct = async { self.instructions(&unasked.recv().await?).await };
+        tokio::try_join!(publish, instruct).map(drop)
+    }
+
+    async fn instructions(&self, approval: &str) -> anyhow::Result<()> {
+        let Self { command, url, key, .. } = self;
+        line(format!(
+            "   Approve it from another terminal:\n     {command} approvals approve {approval}\n\n\
+             See every call:\n     {command} log\n\n\
+             Connect a real client to {url} with this key; for Claude Code:\n     \
+             claude mcp add --transport http studio {url} --header \"Authorization: Bearer {key}\"\n\n\
+             Serving until Ctrl-C."
+        ))?;
+        Ok(())
+    }
+
+    async fn call(&self, tool: &str, arguments: Value) -> anyhow::Result<Value> {
+        let message =
+            reply::request(Some("1"), "tools/call", &json!({ "name": tool, "arguments": arguments }).to_string());
+        let request = Request::post(self.url.path())
+            .header(header::HOST, &self.url[Position::BeforeHost..Position::AfterPort])
+            .header(header::AUTHORIZATION, format!("Bearer {}", self.key))
+            .header(header::ACCEPT, headers::JSON)
+            .body(message.into())?;
+        let response =
+            self.pool.send(request).await.map_err(|failure| anyhow::anyhow!(Refusal::from(failure).text(tool)))?;
+        let event = Reader::new(response.into_body(), Framing::Whole, &Spool::default()).next().await.transpose()?;
+        let message = event.and_then(|event| event.message).filter(|message| message.head().kind == Kind::Result);
+        let mut response: Value = serde_json::from_str(&message.context("it got no result")?.load(1 << 20).await?)?;
+        Ok(response["result"].take())
+    }
+}
+
+/// Prints the first lines of a result's text.
+fn quote(result: &Value, lines: usize) -> std::io::Result<()> {
+    let blocks = result["content"].as_array().into_iter().flatten();
+    let mut text = blocks.filter_map(|block| block["text"].as_str()).flat_map(str::lines);
+    text.by_ref().take(lines).try_for_each(|text| line(format!("   | {text}")))?;
+    text.next().map_or(Ok(()), |_| line("   | …"))
+}
+
+/// One word of a shell command.
+fn word(text: &str) -> String {
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-:\\".contains(c)) {
+        true => text.to_owned(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

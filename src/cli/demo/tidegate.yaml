@@ -1,0 +1,7 @@
+upstreams:
+  studio:
+    url: STUDIO_URL
+rules:
+  - name: two-renders-a-minute
+    tools: [create_render]
+    rate: 2/min

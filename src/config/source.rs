@@ -1,0 +1,181 @@
+//! Where a config comes from, and the checks that span several keys.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::upstream::names_a_secret;
+use super::{Auth, Config, ConfigError, File, Mode, Template, UpstreamFile, include};
+use crate::policy::PolicyFile;
+
+/// A file, if there is one, and what the command line lays over it. Loading it again is a reload.
+#[derive(Debug, Clone, Default)]
+pub struct Source {
+    pub path: Option<PathBuf>,
+    pub overrides: Overrides,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    /// Takes the place of the file's upstreams.
+    pub upstream: Option<(String, UpstreamFile)>,
+    pub listen: Option<SocketAddr>,
+    pub admin: Option<SocketAddr>,
+    pub state: Option<PathBuf>,
+    pub capture: bool,
+    pub observe: bool,
+    /// The gateway stands in for the server on one client's stdio, as under `run`. The child then gets the
+    /// environment that was meant for it, and the person at the client is the default approver.
+    pub laptop: bool,
+}
+
+impl Source {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let here = std::env::current_dir().map_err(|error| ConfigError(format!("no working folder: {error}")))?;
+        let path = self.path.as_ref().map(|path| absolute(&here, path));
+        let folder = path.as_deref().and_then(Path::parent).unwrap_or(&here);
+        let mut file: File = match &self.path {
+            Some(path) => include::read_yaml(path).map_err(|error| ConfigError(error.to_string()))?,
+            None => File::default(),
+        };
+        self.lay_over(&mut file);
+        for path in file.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]) {
+            *path = absolute(folder, path);
+        }
+        self.check_shared_state(&file)?;
+
+        let mut gaps = Vec::new();
+        let mut upstreams = BTreeMap::new();
+        let mut credentials = self.inherited_credentials();
+        let upstream_folder = if self.overrides.upstream.is_some() { &here } else { folder };
+        for (name, written) in take(&mut file.upstreams) {
+            credentials.extend(written.credentials());
+            let unset: Vec<_> = written.templates().filter_map(|template| self.unset(template)).collect();
+            match written.check(&name, upstream_folder, self.overrides.laptop) {
+                Ok(upstream) => _ = upstreams.insert(name, Arc::new(upstream)),
+                Err(_) if !unset.is_empty() => {}
+                Err(problem) => return Err(self.fault(&format!("{name}:"), format!("upstream `{name}`: {problem}"))),
+            }
+            gaps.extend(unset.into_iter().map(|error| error.0));
+        }
+        if upstreams.is_empty() && gaps.is_empty() {
+            let advice = "there is no upstream; add one under `upstreams` (`tidegate init` writes an example), \
+                          or pass --upstream URL";
+            gaps.push(self.fault("upstreams:", advice.into()).0);
+        }
+
+        let rules = PolicyFile {
+            include: take(&mut file.include),
+            default: take(&mut file.default),
+            classify: take(&mut file.classify),
+            rules: take(&mut file.rules),
+        };
+        let (policy, mut files) = include::resolve(rules, folder).map_err(|error| ConfigError(error.to_string()))?;
+        files.extend(path.clone());
+        Ok(Config {
+            state: self.state_folder(&file, &here, folder)?,
+            masker: file.results.masker(credentials.iter().map(String::as_str)),
+            laptop: self.overrides.laptop,
+            file,
+            upstreams,
+            policy,
+            files,
+            gaps,
+        })
+    }
+
+    /// The checks that only matter to a process that opens listeners.
+    pub fn check_listeners(&self, file: &File) -> Result<(), ConfigError> {
+        if file.auth == Auth::None && !(file.listen.ip().is_loopback() && file.public_url.is_none()) {
+            let advice = "`auth: none` is accepted only on loopback, with no `public_url`; \
+                          remove it and make a key with `tidegate keys create NAME`";
+            return Err(self.fault("auth:", advice.into()));
+        }
+        for (key, address) in [("listen", file.listen), ("admin", file.admin)] {
+            if !address.ip().is_loopback() && file.tls.is_none() && !file.plain_http {
+                let advice = format!(
+                    "`{key}: {address}` would take keys over plain HTTP from the network; set `tls`, \
+                     or `plain_http: true` behind a load balancer that ends TLS"
+                );
+                return Err(self.fault(&format!("{key}:"), advice));
+            }
+        }
+        if file.store.is_some() && file.redis.is_none() && file.rate_limits.is_none() {
+            let advice = "without `redis`, each replica counts rate limits alone; add `redis`, \
+                          or say `rate_limits: per_replica`";
+            return Err(self.fault("store:", advice.into()));
+        }
+        Ok(())
+    }
+
+    fn lay_over(&self, file: &mut File) {
+        let overrides = &self.overrides;
+        if let Some(upstream) = &overrides.upstream {
+            file.upstreams = BTreeMap::from([upstream.clone()]);
+        }
+        file.listen = overrides.listen.unwrap_or(file.listen);
+        file.admin = overrides.admin.unwrap_or(file.admin);
+        file.capture |= overrides.capture;
+        if overrides.observe {
+            file.mode = Mode::Observe;
+        }
+    }
+
+    fn check_shared_state(&self, file: &File) -> Result<(), ConfigError> {
+        for (key, url, scheme) in [("store", &file.store, "postgres"), ("redis", &file.redis, "redis")] {
+            let Some(url) = url else { continue };
+            if let Some(error) = self.unset(url) {
+                return Err(error);
+            }
+            if !url.as_str().starts_with(scheme) || !url.as_str().contains("://") {
+                return Err(self.fault(&format!("{key}:"), format!("`{key}` must be a {scheme}:// URL")));
+            }
+        }
+        Ok(())
+    }
+
+    fn state_folder(&self, file: &File, here: &Path, folder: &Path) -> Result<PathBuf, ConfigError> {
+        let from_env = std::env::var_os("TIDEGATE_STATE").filter(|path| !path.is_empty()).map(PathBuf::from);
+        (self.overrides.state.clone().or(from_env).map(|path| absolute(here, &path)))
+            .or_else(|| Some(absolute(folder, file.state.as_ref()?)))
+            .or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("tidegate")))
+            .ok_or_else(|| ConfigError("this user has no home folder; set `state` or TIDEGATE_STATE".into()))
+    }
+
+    fn inherited_credentials(&self) -> Vec<String> {
+        let variables = self.overrides.laptop.then(std::env::vars_os).into_iter().flatten();
+        (variables.filter(|(name, _)| name.to_str().is_some_and(names_a_secret)))
+            .filter_map(|(_, value)| value.into_string().ok())
+            .collect()
+    }
+
+    fn unset(&self, template: &Template) -> Option<ConfigError> {
+        let name = template.missing()?;
+        let advice = format!("the environment variable {name} is not set; export it, or write ${{{name}:-fallback}}");
+        Some(self.fault(&format!("${{{name}}}"), advice))
+    }
+
+    /// An error at the first line that holds `mark`.
+    fn fault(&self, mark: &str, advice: String) -> ConfigError {
+        let Some(path) = &self.path else { return ConfigError(advice) };
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        let holds_mark = |line: &str| match mark.starts_with('$') {
+            true => !line.starts_with('#') && line.contains(mark),
+            false => line.starts_with(mark),
+        };
+        match text.lines().map(str::trim_start).position(holds_mark) {
+            Some(index) => ConfigError(format!("{}:{}: {advice}", path.display(), index + 1)),
+            None => ConfigError(format!("{}: {advice}", path.display())),
+        }
+    }
+}
+
+/// `path` as seen from `folder`, with a leading `~` for the home folder.
+pub(super) fn absolute(folder: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path).components().collect(),
+    }
+}

@@ -1,0 +1,270 @@
+//! One upstream: as written, and as checked.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, header};
+use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::Template;
+use crate::units::Span;
+
+/// A server behind the gateway. It has either a `url` or a `command`.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamFile {
+    /// The server's MCP endpoint.
+    pub url: Option<Template>,
+    /// Headers sent with every request, such as the upstream's credential.
+    pub headers: BTreeMap<String, Template>,
+    /// The caller's headers to pass on, beside MCP's own and trace context.
+    pub forward_headers: Vec<String>,
+    pub transport: Transport,
+    pub tls: UpstreamTls,
+    /// A program that speaks MCP on stdio, and its arguments.
+    pub command: Vec<Template>,
+    /// Variables for the program, on top of a minimal environment.
+    pub env: BTreeMap<String, Template>,
+    /// The program's working folder. Default: the folder of this file.
+    pub cwd: Option<PathBuf>,
+    /// Let all keys share one child for requests without a session.
+    pub shared: bool,
+    /// How long an unused child or session lives. Default: 15m.
+    pub idle: Option<Span>,
+    /// The most children or sessions at once. Default: 32.
+    pub sessions: Option<NonZeroU32>,
+    /// How long the upstream may stay silent during a request. Default: 10m.
+    pub timeout: Option<Span>,
+    /// Keep whole requests, results and tool lists.
+    pub capture: bool,
+    /// Withhold changed or new tools until an operator accepts them.
+    pub pin: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    /// Streamable HTTP, or HTTP+SSE if the server turns out to be that old
+    #[default]
+    Auto,
+    /// Streamable HTTP
+    #[serde(alias = "streamable-http", alias = "streamable_http")]
+    Http,
+    /// HTTP+SSE, of revision 2024-11-05
+    Sse,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamTls {
+    /// PEM certificates to trust in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// A PEM client certificate chain.
+    pub cert: Option<PathBuf>,
+    /// Its PEM private key.
+    pub key: Option<PathBuf>,
+}
+
+pub struct Upstream {
+    pub name: String,
+    /// The name under which approvals, pins and tasks are stored. Under `run`, where two projects may use one
+    /// name, it ends in the start of `place`.
+    pub identity: String,
+    /// A digest of the name with the URL, or with the command and its folder. An approval does not follow a name to
+    /// another server.
+    pub place: [u8; 32],
+    pub target: Target,
+    pub idle: Duration,
+    pub sessions: usize,
+    pub timeout: Duration,
+    pub capture: bool,
+    pub pin: bool,
+}
+
+impl Upstream {
+    /// Whether connections and children made for `other` serve this one too.
+    pub fn links_as(&self, other: &Self) -> bool {
+        (&self.target, self.idle, self.sessions) == (&other.target, other.idle, other.sessions)
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Target {
+    Remote(Box<Remote>),
+    Program(Program),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Remote {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub forward_headers: Vec<HeaderName>,
+    pub transport: Transport,
+    pub tls: UpstreamTls,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Program {
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub cwd: PathBuf,
+    pub shared: bool,
+    /// Whether the child gets this process's whole environment, as it would if the client had started it.
+    pub inherit_env: bool,
+}
+
+/// The caller's credentials and the connection's own headers, which no setting passes on.
+const NEVER_FORWARDED: &[&str] = &[
+    "authorization",
+    "proxy-authorization",
+    "x-api-key",
+    "cookie",
+    "host",
+    "connection",
+    "upgrade",
+    "te",
+    "content-length",
+    "content-type",
+    "content-encoding",
+    "accept-encoding",
+    "transfer-encoding",
+];
+
+impl UpstreamFile {
+    pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.url.iter().chain(self.headers.values()).chain(&self.command).chain(self.env.values())
+    }
+
+    /// The values that must not be seen in a result or a record.
+    pub(super) fn credentials(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for (name, value) in self.headers.iter().chain(&self.env) {
+            if names_a_secret(name) || self.headers.contains_key(name) {
+                found.extend_from_slice(value.substituted());
+            }
+            if names_a_secret(name) {
+                found.extend(value.as_str().split_whitespace().next_back().map(str::to_owned));
+            }
+        }
+        let mut previous = "";
+        for word in self.command.iter().map(Template::as_str) {
+            let (flag, value) = word.split_once('=').unwrap_or((previous, word));
+            if flag.starts_with('-') && names_a_secret(flag) {
+                found.push(value.to_owned());
+            }
+            previous = word;
+        }
+        for url in self.templates().filter_map(|template| Url::parse(template.as_str()).ok()) {
+            found.extend(url.password().into_iter().flat_map(|password| [password.to_owned(), decoded(password)]));
+            found.extend(url.query_pairs().filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value.into()));
+        }
+        found
+            .extend(self.url.iter().flat_map(Template::substituted).filter(|part| !part.contains(['/', '.'])).cloned());
+        found
+    }
+
+    pub(super) fn check(&self, name: &str, folder: &Path, laptop: bool) -> Result<Upstream, String> {
+        if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
+            return Err("its name is part of a URL; use at most 64 letters, digits, dots, `-` and `_`".into());
+        }
+        let (target, place) = match (&self.url, self.command.is_empty()) {
+            (Some(url), true) => {
+                let remote = self.remote(url, folder)?;
+                let place = remote.url.to_string();
+                (Target::Remote(Box::new(remote)), place)
+            }
+            (None, false) => {
+                let program = self.program(folder, laptop)?;
+                let place = format!("{}\0{}", program.command.join("\0"), program.cwd.display());
+                (Target::Program(program), place)
+            }
+            _ => return Err("give it either a `url` or a `command`".into()),
+        };
+        let place: [u8; 32] = Sha256::digest(format!("{name}\0{place}")).into();
+        Ok(Upstream {
+            name: name.to_owned(),
+            identity: if laptop { format!("{name}#{}", hex::encode(&place[..6])) } else { name.to_owned() },
+            place,
+            target,
+            idle: self.idle.unwrap_or(Span::secs(15 * 60)).0,
+            sessions: self.sessions.map_or(32, |sessions| sessions.get() as usize),
+            timeout: self.timeout.unwrap_or(Span::secs(10 * 60)).0,
+            capture: self.capture,
+            pin: self.pin,
+        })
+    }
+
+    fn remote(&self, url: &Template, folder: &Path) -> Result<Remote, String> {
+        if !self.env.is_empty() || self.cwd.is_some() || self.shared {
+            return Err("`env`, `cwd` and `shared` go with a `command`, not a `url`".into());
+        }
+        if self.tls.cert.is_some() != self.tls.key.is_some() {
+            return Err("a client certificate needs both `tls.cert` and `tls.key`".into());
+        }
+        let mut url = (Url::parse(url.as_str().trim()).ok())
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or("`url` must be a whole address, such as https://example.com/mcp")?;
+        let mut headers = HeaderMap::new();
+        let mut add = |name: HeaderName, value: &str| {
+            let mut value = HeaderValue::from_bytes(value.trim().as_bytes())
+                .map_err(|_| format!("the value of the header {name} has a line break or control character"))?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+            Ok::<_, String>(())
+        };
+        if !url.username().is_empty() || url.password().is_some() {
+            use base64::prelude::{BASE64_STANDARD, Engine};
+            let pair = format!("{}:{}", decoded(url.username()), decoded(url.password().unwrap_or_default()));
+            add(header::AUTHORIZATION, &format!("Basic {}", BASE64_STANDARD.encode(pair)))?;
+            let _ = (url.set_username(""), url.set_password(None));
+        }
+        for (name, value) in &self.headers {
+            add(header_name(name)?, value.as_str())?;
+        }
+        let forward_headers: Vec<_> =
+            self.forward_headers.iter().map(|name| header_name(name)).collect::<Result<_, _>>()?;
+        if let Some(name) = forward_headers.iter().find(|name| NEVER_FORWARDED.contains(&name.as_str())) {
+            return Err(format!("the caller's {name} header never goes upstream; take it out of `forward_headers`"));
+        }
+        let beside = |path: &Option<PathBuf>| path.as_ref().map(|path| super::source::absolute(folder, path));
+        let tls = UpstreamTls { ca: beside(&self.tls.ca), cert: beside(&self.tls.cert), key: beside(&self.tls.key) };
+        Ok(Remote { url, headers, forward_headers, transport: self.transport, tls })
+    }
+
+    fn program(&self, folder: &Path, inherit_env: bool) -> Result<Program, String> {
+        let for_urls =
+            !self.headers.is_empty() || !self.forward_headers.is_empty() || self.tls != UpstreamTls::default();
+        if for_urls || self.transport != Transport::Auto {
+            return Err("`headers`, `forward_headers`, `transport` and `tls` go with a `url`, not a `command`".into());
+        }
+        Ok(Program {
+            command: self.command.iter().map(|word| word.as_str().to_owned()).collect(),
+            env: self.env.iter().map(|(name, value)| (name.clone(), value.as_str().to_owned())).collect(),
+            cwd: self.cwd.as_ref().map_or_else(|| folder.to_owned(), |cwd| super::source::absolute(folder, cwd)),
+            shared: self.shared,
+            inherit_env,
+        })
+    }
+}
+
+fn header_name(name: &str) -> Result<HeaderName, String> {
+    name.parse().map_err(|_| format!("`{name}` is not a header name"))
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// Whether a header, variable or flag of this name holds a credential rather than, say, the path to one.
+pub(super) fn names_a_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let last = name.rsplit(['_', '-', '.']).next().unwrap_or_default();
+    ["token", "secret", "password", "passwd", "apikey"].iter().any(|word| last.ends_with(word))
+        || ["authorization", "auth", "key", "cookie", "pat", "pass", "credential", "bearer"].contains(&last)
+}

@@ -1,0 +1,57 @@
+//! The life of one client message. The gate decides; whatever it needs from a socket is fetched here.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use http::{HeaderMap, StatusCode};
+
+use super::exchange::Outbox;
+use super::{Gateway, hold, listing, relay};
+use crate::gate::{Call, Failure, Inbound, Next, Refusal, Reply};
+use crate::results::Message;
+
+pub(super) async fn run(gateway: Arc<Gateway>, inbound: Inbound, out: Outbox) {
+    let gate = gateway.gate();
+    let reply = match gate.read(inbound, gateway.config()).await {
+        Ok(mut call) => match pass(&gateway, &mut call, &out).await {
+            Ok(()) => return,
+            Err(refusal) => Box::pin(gate.refuse(&mut call, &refusal)).await,
+        },
+        Err(reply) => reply,
+    };
+    tell(&out, reply);
+}
+
+async fn pass(gateway: &Gateway, call: &mut Call, out: &Outbox) -> Result<(), Refusal> {
+    let gate = gateway.gate();
+    gate.admit(call).await?;
+    loop {
+        let live = gateway.live();
+        let link = live.links.get(&call.upstream().name).filter(|_| call.adopt(&live.config));
+        let link = link.ok_or_else(|| Failure::misconfigured("it has left the gateway's config, or moved"))?;
+        let next = gate.judge(call).await?;
+        let paused = Instant::now();
+        match next {
+            Next::ListTools => Box::pin(listing::fetch(gate, link, call)).await?,
+            Next::Hold(hold) => Box::pin(hold::wait(gateway, call, hold, out)).await?,
+            Next::Answer(message) => {
+                let status = if message.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
+                out.finish(status, HeaderMap::new(), message, call.permit.take());
+                return Ok(());
+            }
+            // The last moment at which a caller who has left can be spared the call.
+            Next::Send(_) if call.request_id().is_some() && (out.is_over() || call.is_withdrawn()) => {
+                return Err(Refusal::Withdrawn);
+            }
+            Next::Send(cleared) => return relay::run(gateway, link, call, cleared, out).await,
+        }
+        call.waited += paused.elapsed();
+    }
+}
+
+pub(super) fn tell(out: &Outbox, reply: Reply) {
+    // An error without an id would mean nothing on a stream.
+    let message =
+        Some(Message::from_text(reply.message)).filter(|message| message.head().id.is_some() || !out.is_open());
+    out.finish(reply.status, reply.headers, message, None);
+}

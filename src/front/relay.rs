@@ -1,0 +1,245 @@
+//! Sends a cleared request and carries what comes back to the client, message by message.
+
+use std::time::{Duration, Instant};
+
+use http::{HeaderMap, StatusCode};
+
+use super::exchange::Outbox;
+use super::watch::{Stop, Watch};
+use super::{Gateway, answer};
+use crate::gate::{Call, Cleared, Ending, Failure, Gate, Refusal};
+use crate::limit::Permit;
+use crate::mcp::{Era, Method, Outcome, headers};
+use crate::results::{Event, Kind, Message};
+use crate::telemetry::Counted;
+use crate::units::Span;
+use crate::upstream::{Events, Link, Response};
+use crate::wire::json;
+
+/// How long a stream is still relayed after its response, should the upstream not end it.
+const LINGER: Duration = Duration::from_secs(1);
+/// Relayed beside MCP's own headers. Cookies, challenges and the upstream's own addresses are not.
+const RELAYED: &[&str] = &["content-type", "cache-control", "retry-after", "allow", "x-request-id"];
+
+struct Relay<'a> {
+    gate: &'a Gate,
+    link: &'a Link,
+    call: &'a mut Call,
+    out: &'a Outbox,
+    watch: Watch<'a>,
+    sent: Instant,
+    /// The client has an event id to resume from.
+    resumable: bool,
+}
+
+/// Why a relay ends without a response.
+enum Short {
+    Stopped(Stop),
+    Refused(Refusal),
+}
+
+pub(super) async fn run(
+    gateway: &Gateway,
+    link: &Link,
+    call: &mut Call,
+    cleared: Cleared,
+    out: &Outbox,
+) -> Result<(), Refusal> {
+    let (gate, watch) = (gateway.gate(), Watch::new(gateway, call, out));
+    let _stream = call.method().is_standing().then(|| Counted::new(&gate.metrics.streams));
+    let mut relay = Relay { gate, link, call, out, watch, sent: Instant::now(), resumable: false };
+    match relay.carry(cleared).await {
+        Ok(()) => Ok(()),
+        Err(Short::Refused(refusal)) => Err(refusal),
+        Err(Short::Stopped(stop)) => Box::pin(relay.stopped(stop)).await,
+    }
+}
+
+impl Relay<'_> {
+    async fn carry(&mut self, cleared: Cleared) -> Result<(), Short> {
+        let response = self.watch.until(self.link.send(cleared, &self.call.config.masker)).await??;
+        let Response { status, headers, streams, mut events } = response;
+        let headers = self.headers_for_client(&headers);
+        if streams {
+            self.out.open(headers);
+            return self.stream(events).await;
+        }
+        let message = match self.watch.until(events.next()).await? {
+            Some(event) => event.map_err(broken)?.message.filter(|message| !message.is_empty()),
+            None => None,
+        };
+        // Reading the end is what frees the connection.
+        let _ = futures_util::FutureExt::now_or_never(events.next());
+        drop(events);
+        let message = match message {
+            Some(message) if self.is_response(status, &message) => Some(self.conclude(message).await?),
+            message => Box::pin(self.conclude_without_response(status, message)).await?,
+        };
+        self.out.finish(status, headers, message, self.call.permit.take());
+        Ok(())
+    }
+
+    async fn stream(&mut self, mut events: Events) -> Result<(), Short> {
+        let awaits_response = self.call.request_id().is_some() || self.call.origin.is_some();
+        loop {
+            let next = async {
+                self.out.room().await;
+                events.next().await
+            };
+            let Some(event) = self.watch.until(next).await? else { break };
+            let mut event = event.map_err(broken)?;
+            match event.message.take() {
+                Some(message) if awaits_response && matches!(message.head().kind, Kind::Result | Kind::Error) => {
+                    event.message = Some(self.conclude(message).await?);
+                    let permit = self.call.permit.take();
+                    self.send(event, permit);
+                    self.linger(events).await;
+                    return Ok(());
+                }
+                Some(message) => event.message = Some(answer::aside(self.gate, self.call, message).await),
+                None => {}
+            }
+            if event.frame.id().is_some() && self.call.era() == Era::Legacy && !self.out.is_over() {
+                self.resumable = true;
+                self.watch.resumable();
+            }
+            self.send(event, None);
+            if self.call.identity().revoked.is_cancelled() {
+                return Err(Stop::Revoked.into());
+            }
+        }
+        // A legacy server may close a resumable stream on purpose, for the client to come back to.
+        if self.call.request_id().is_some() && !self.resumable && !self.watch.was_cancelled() {
+            return Err(Failure::in_doubt("its stream ended without a response").into());
+        }
+        Err(Stop::Left.into())
+    }
+
+    /// After the response, only comments and notifications mean anything.
+    async fn linger(&mut self, mut events: Events) {
+        let rest = async {
+            while let Some(Ok(mut event)) = events.next().await {
+                match event.message.take() {
+                    Some(message) if message.head().kind != Kind::Notification => continue,
+                    Some(message) => event.message = Some(Box::pin(answer::aside(self.gate, self.call, message)).await),
+                    None => {}
+                }
+                self.send(event, None);
+                self.out.room().await;
+            }
+        };
+        let _ = tokio::time::timeout(LINGER, rest).await;
+    }
+
+    fn send(&self, event: Event, permit: Option<Permit>) {
+        let id = event.frame.id().filter(|id| !id.is_empty()).map(|id| self.gate.seal_event(self.call, id));
+        self.out.event(event, id, permit);
+    }
+
+    /// Whether this is the upstream's answer to the request, and not its transport's.
+    fn is_response(&self, status: StatusCode, message: &Message) -> bool {
+        let head = message.head();
+        self.call.request_id().is_some()
+            && matches!(head.kind, Kind::Result | Kind::Error)
+            && head.id.is_some()
+            && !self.lost_session(status)
+    }
+
+    fn lost_session(&self, status: StatusCode) -> bool {
+        status == StatusCode::NOT_FOUND && self.call.session().is_some()
+    }
+
+    async fn conclude(&mut self, message: Message) -> Result<Message, Refusal> {
+        let (time, cancelled) = (self.sent.elapsed(), self.watch.was_cancelled());
+        let delivered = !self.out.is_over() && !cancelled;
+        answer::respond(self.gate, self.link, self.call, message, answer::Arrival { time, delivered, cancelled }).await
+    }
+
+    /// An HTTP reply that holds no response: right for a notification, and otherwise the transport's own error.
+    async fn conclude_without_response(
+        &mut self,
+        status: StatusCode,
+        message: Option<Message>,
+    ) -> Result<Option<Message>, Short> {
+        if self.lost_session(status) || self.call.method() == Method::Delete && self.call.session().is_some() {
+            self.gate.end_session(self.call);
+        }
+        let call = &mut *self.call;
+        let said = message.as_ref().and_then(Message::text).and_then(|text| json::at(text, &["error", "message"]));
+        let cause = format!(
+            "it answered HTTP {status} with {}",
+            said.map_or("no response".into(), |said| crate::text::clip(said, 300))
+        );
+        // Clients find their way to the older era or transport, or to a new session, by these replies.
+        let opens = matches!(call.method(), Method::Initialize | Method::Discover) && status.is_client_error();
+        let guides = opens || matches!(status.as_u16(), 400 | 404 | 405);
+        if call.request_id().is_some() && (!guides || self.out.is_open()) {
+            let untouched = status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT;
+            return Err(if untouched { Failure::unsent(cause) } else { Failure::in_doubt(cause) }.into());
+        }
+        self.gate.settle_unanswered(call, false).await;
+        // Having no standing stream, or no way to end a session, is a server's right.
+        let fine = status.is_success() || call.message().is_none() && status == StatusCode::METHOD_NOT_ALLOWED;
+        let ending = match () {
+            () if fine => Ending::of(Outcome::Ok),
+            () if status.is_server_error() => Ending { error: Some(&cause), ..Ending::of(Outcome::UpstreamFailed) },
+            () => Ending { error: Some(&cause), ..Ending::of(Outcome::ProtocolError) },
+        };
+        self.gate.end(call, &ending);
+        Ok(match message {
+            Some(message) => Some(answer::aside(self.gate, call, message).await),
+            None => None,
+        })
+    }
+
+    async fn stopped(&mut self, stop: Stop) -> Result<(), Refusal> {
+        let outcome = match stop {
+            _ if self.call.method().is_standing() && (self.out.is_open() || self.out.is_over()) => Outcome::Ok,
+            Stop::Left if self.resumable && !self.watch.was_cancelled() => Outcome::Unknown,
+            Stop::Left if self.call.request_id().is_none() => Outcome::Ok,
+            Stop::Left | Stop::Cancelled => Outcome::Cancelled,
+            Stop::Revoked => return Err(Failure::in_doubt("the key was revoked or expired while it ran").into()),
+            Stop::Silent(time) => return Err(Failure::in_doubt(format!("it said nothing for {}", Span(time))).into()),
+            Stop::Shutdown => return Err(Failure::in_doubt("the gateway shut down while it ran").into()),
+        };
+        self.gate.settle_unanswered(self.call, true).await;
+        self.gate.end(self.call, &Ending::of(outcome));
+        // A cancelled request gets no response, and an empty stream is how HTTP says so.
+        self.out.open(HeaderMap::new());
+        Ok(())
+    }
+
+    fn headers_for_client(&self, upstream: &HeaderMap) -> HeaderMap {
+        let mut relayed = HeaderMap::with_capacity(4);
+        for (name, value) in upstream {
+            if name == headers::SESSION {
+                relayed.extend(self.gate.seal_session(self.call, value).map(|sealed| (name.clone(), sealed)));
+            } else if name.as_str().starts_with("mcp-") || RELAYED.contains(&name.as_str()) {
+                relayed.append(name, value.clone());
+            }
+        }
+        relayed
+    }
+}
+
+fn broken(error: crate::results::ReadError) -> Failure {
+    Failure::in_doubt(format!("its reply could not be read to the end: {error}"))
+}
+
+impl From<Stop> for Short {
+    fn from(stop: Stop) -> Self {
+        Self::Stopped(stop)
+    }
+}
+
+impl From<Refusal> for Short {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Failure> for Short {
+    fn from(failure: Failure) -> Self {
+        Self::Refused(failure.into())
+    }
+}

@@ -1,0 +1,83 @@
+//! Taking up a changed config while running. A bad one leaves the old one in force.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::bail;
+use serde_json::json;
+
+use super::Gateway;
+use crate::config::{Config, Source};
+
+const POLL: Duration = Duration::from_millis(250);
+
+impl Gateway {
+    /// Reloads whenever one of the config's files changes or `asked` resolves. Never returns.
+    pub async fn follow_config(&self, source: &Source, mut asked: impl AsyncFnMut()) {
+        let mut files = self.config().files.clone();
+        let mut loaded = contents(&files);
+        let mut last_seen = loaded.clone();
+        loop {
+            let forced = tokio::time::timeout(POLL, asked()).await.is_ok();
+            let now = contents(&files);
+            // An editor may be halfway through saving, and half a policy is often a valid, looser one.
+            let settled = std::mem::replace(&mut last_seen, now.clone()) == now;
+            if forced || (settled && now != loaded) {
+                self.reload(source).await;
+                let current = self.config().files.clone();
+                loaded = if current == files { now } else { contents(&current) };
+                files = current;
+            }
+        }
+    }
+
+    async fn reload(&self, source: &Source) {
+        let (old, loading) = (self.config(), source.clone());
+        let result = async {
+            let new = tokio::task::spawn_blocking(move || loading.load()).await??;
+            if !new.laptop {
+                source.check_listeners(&new.file)?;
+            }
+            if let Some(key) = needs_restart(&old, &new) {
+                bail!("`{key}` changes only with a restart");
+            }
+            self.replace(new)
+        };
+        let (label, action, details) = match result.await {
+            Ok(()) => {
+                tracing::info!("reloaded the config");
+                ("ok", "config.reloaded", json!({ "mode": format!("{:?}", self.config().file.mode).to_lowercase() }))
+            }
+            Err(error) => {
+                // The parser's message quotes the lines around the fault.
+                let error = old.masker.text(&format!("{error:#}")).into_owned();
+                tracing::error!("keeping the config in force, since the new one can't be used: {error}");
+                ("failed", "config.rejected", json!({ "error": error.lines().next() }))
+            }
+        };
+        self.gate().metrics.reloads.with_label_values(&[label]).inc();
+        let _ = self.gate().journal.event("gateway", action, details).await;
+    }
+}
+
+/// Contents and not times, since a replaced link or a copied file may keep its time.
+fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
+    files.iter().map(|path| std::fs::read(path).ok()).collect()
+}
+
+fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
+    let (a, b) = (&old.file, &new.file);
+    [
+        ("listen", a.listen == b.listen),
+        ("admin", a.admin == b.admin),
+        ("state", old.state == new.state),
+        ("tls", a.tls == b.tls),
+        ("limits", a.limits == b.limits),
+        ("store", a.store == b.store),
+        ("redis", a.redis == b.redis),
+        ("audit", a.audit == b.audit),
+        ("log", a.log == b.log),
+    ]
+    .into_iter()
+    .find_map(|(key, same)| (!same).then_some(key))
+}

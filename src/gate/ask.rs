@@ -1,0 +1,177 @@
+//! Asking the person at the client, by elicitation. The upstream sees none of it.
+
+use std::sync::Arc;
+
+use dashmap::DashMap;
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use super::{Call, Ending, Gate, Hold, Next, Refusal};
+use crate::approval::{AdminError, Answer, Terms};
+use crate::mcp::{Era, Outcome, code, reply};
+use crate::results::Message;
+use crate::text;
+use crate::wire::json::{self, Members};
+
+/// Our key in a modern `inputRequests` and `inputResponses`.
+pub(super) const INPUT: &str = "tidegate_approval";
+const GRANT_FIELD: &str = "allow_for_15_minutes";
+const GRANT: Terms = Terms { minutes: 15, calls: 100 };
+/// What fits in a client's dialog. Whatever is left out is said to be.
+const SHOWN_ARGUMENTS: usize = 30;
+const SHOWN_BYTES: usize = 1_500;
+
+/// Legacy questions whose calls are held here, by id. As many as there are held calls.
+pub(super) type Questions = DashMap<String, oneshot::Sender<Unanswered>>;
+
+/// A legacy `elicitation/create` that is out.
+pub struct Question {
+    pub request: Message,
+    id: String,
+    questions: Arc<Questions>,
+    unanswered: oneshot::Receiver<Unanswered>,
+}
+
+/// A reply to the question that decides nothing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Unanswered {
+    Dismissed,
+    /// The client can't ask, so the console must.
+    Unable,
+}
+
+impl Question {
+    pub(super) async fn unanswered(&mut self) -> Unanswered {
+        match (&mut self.unanswered).await {
+            Ok(unanswered) => unanswered,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// What closes the client's dialog, if it is still open when someone else has decided.
+    pub(super) fn withdrawal(self) -> Option<Message> {
+        let params = json!({ "requestId": self.id, "reason": "The approval was decided elsewhere." });
+        let notification = reply::request(None, "notifications/cancelled", &params.to_string());
+        self.questions.contains_key(&self.id).then(|| Message::from_text(notification))
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        self.questions.remove(&self.id);
+    }
+}
+
+impl Gate {
+    /// Puts the question, if the policy lets the person at the client decide and they have not been asked.
+    pub(super) async fn ask(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
+        let stakes = call.stakes();
+        let may_ask = stakes.round.is_none() && !std::mem::replace(&mut stakes.asking.asked, true);
+        let Some(ticket) = stakes.asking.ticket.as_ref().filter(|ticket| may_ask && ticket.asks_user) else {
+            return Ok(None);
+        };
+        let approval = ticket.id.clone();
+        let form = form(call, &self.approval_url(call, &approval));
+        if call.era() == Era::Legacy {
+            let id = self.question_prefix() + &self.seal.close(&bound(call), &format!("{approval}.{}", call.id));
+            let (sender, unanswered) = oneshot::channel();
+            self.questions.insert(id.clone(), sender);
+            let request =
+                Message::from_text(reply::request(Some(&json::quote(&id)), "elicitation/create", &form.to_string()));
+            let question = Question { request, id, questions: self.questions.clone(), unanswered };
+            return Ok(Some(Next::Hold(Hold::for_approval(Some(question)))));
+        }
+        let modes =
+            call.message().and_then(|message| Members::of(json::at(message.capabilities()?, &["elicitation"])?));
+        if !modes.is_some_and(|modes| modes.get("form").is_some() || modes.get("url").is_none()) {
+            return Ok(None);
+        }
+        let result = json!({
+            "resultType": "input_required",
+            "inputRequests": { INPUT: { "method": "elicitation/create", "params": form } },
+            "requestState": self.seal_question(call, approval),
+        });
+        let pending = self.pending(call);
+        self.refuse(call, &pending).await;
+        let response = reply::result(call.request_id().unwrap_or_default(), &result.to_string());
+        Ok(Some(Next::Answer(Some(Message::from_text(response)))))
+    }
+
+    /// Takes a legacy client's response if it answers a question of ours. It counts on whichever replica it reaches,
+    /// and even if the call has stopped waiting: the retry then finds the decision.
+    pub(super) async fn take_answer(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
+        let id = call.message().and_then(|message| json::string(message.id()?)).unwrap_or_default().into_owned();
+        let Some(sealed) = id.strip_prefix(&self.question_prefix()) else { return Ok(None) };
+        let opened = self.seal.open(&bound(call), sealed).and_then(|payload| payload.split_once('.'));
+        let (approval, _) = opened
+            .ok_or_else(|| Refusal::malformed(code::INVALID_REQUEST, "it answers no question put to this key"))?;
+        call.stakes().approval = Some(approval.to_owned());
+        self.clear(call).await?;
+        if self.store.spend(id.as_bytes(), call.time + call.config.file.approvals.expire.0).await? {
+            let waiting = self.questions.remove(&id);
+            let unanswered =
+                self.hear(call, approval, call.message().and_then(|message| message.at(&["result"]))).await?;
+            if let (Some((_, waiting)), Some(unanswered)) = (waiting, unanswered) {
+                let _ = waiting.send(unanswered);
+            }
+        }
+        self.end(call, &Ending::of(Outcome::Ok));
+        Ok(Some(Next::Answer(None)))
+    }
+
+    /// Passes an elicitation's result to the desk. Only an explicit accept approves.
+    pub(super) async fn hear(
+        &self,
+        call: &Call,
+        approval: &str,
+        result: Option<&str>,
+    ) -> Result<Option<Unanswered>, Refusal> {
+        let result: Value = result.and_then(|result| serde_json::from_str(result).ok()).unwrap_or_default();
+        let answer = match result["action"].as_str() {
+            Some("accept") if result["content"][GRANT_FIELD] == true => Answer::Grant(GRANT),
+            Some("accept") => Answer::Approve,
+            Some("decline") => Answer::Deny { reason: None },
+            Some("cancel") => return Ok(Some(Unanswered::Dismissed)),
+            _ => return Ok(Some(Unanswered::Unable)),
+        };
+        match self.desk.decide_at_client(approval, call.caller(), answer, chrono::Utc::now()).await {
+            Ok(_) => Ok(None),
+            Err(error @ (AdminError::Store(_) | AdminError::Unrecorded(_))) => Err(Refusal::unavailable(error)),
+            // It has been decided or has lapsed meanwhile, which the desk will tell the call.
+            Err(_) => Ok(Some(Unanswered::Unable)),
+        }
+    }
+
+    /// Tells our questions from those of a Tidegate behind this one.
+    fn question_prefix(&self) -> String {
+        text::head(&self.seal.close(&["question"], "tidegate"), 16).to_owned()
+    }
+}
+
+fn bound(call: &Call) -> [&str; 3] {
+    ["question", &call.caller().key, &call.upstream().identity]
+}
+
+fn form(call: &Call, url: &str) -> Value {
+    let name = text::visible(text::head(call.subject().unwrap_or_default(), 200));
+    let why = match (&call.rule, call.class) {
+        (Some(rule), _) => format!("The rule {rule} asks first."),
+        (None, class) => format!("Its class is {}.", class.map_or("unknown", |class| class.as_str())),
+    };
+    let mut message = format!("Allow {name} on {}? {why}\n", call.upstream().name);
+    let arguments = Members::of(call.arguments()).unwrap_or_default();
+    let mut left_out = arguments.iter().count() > SHOWN_ARGUMENTS;
+    // Values stay in JSON's quotes and escapes, so that none can pass for another line of this message.
+    for (key, value) in arguments.iter().take(SHOWN_ARGUMENTS) {
+        let value = json::string(value).map_or(value.into(), |text| std::borrow::Cow::Owned(json::quote(&text)));
+        left_out |= value.len() > SHOWN_BYTES || key.len() > 100;
+        message +=
+            &format!("\n{}: {}", text::visible(&text::clip(key, 100)), text::visible(&text::clip(&value, SHOWN_BYTES)));
+    }
+    if left_out {
+        message += &format!("\n\nThe arguments are too long to show whole here. See all of them at {url}");
+    }
+    let grant =
+        json!({ "type": "boolean", "default": false, "title": format!("Allow {name} for 15 minutes without asking") });
+    json!({ "message": message, "requestedSchema": { "type": "object", "properties": { GRANT_FIELD: grant } } })
+}

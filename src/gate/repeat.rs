@@ -1,0 +1,128 @@
+//! Identical calls. One mechanism serves `dedupe`, `detach_after`, and an approved call whose caller missed its result.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Call, Gate, Hold, Next, Refusal};
+use crate::approval::{Done, MAX_REPLY, Repeat, SPENT_FOR};
+use crate::audit::Note;
+use crate::catalog::Class;
+use crate::mcp::{Era, reply};
+use crate::results::Message;
+use crate::units::Span;
+use crate::wire::json;
+
+/// How long the result of a detached call waits to be collected.
+const UNCOLLECTED: Duration = Duration::from_secs(15 * 60);
+
+/// A response as it is kept for a repeat.
+#[derive(Serialize, Deserialize)]
+struct Kept {
+    approval: Option<String>,
+    response: String,
+}
+
+impl Gate {
+    /// What an earlier identical call means for this one; `None` if there is none.
+    pub(super) async fn find_repeat(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
+        let digest = call.stakes().digest;
+        match self.repeats.find(&call.caller().key, &digest, chrono::Utc::now()).await? {
+            Some(repeat) => self.repeat(call, repeat).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// `None` if this call is now the one that identical calls defer to.
+    pub(super) async fn take_lead(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
+        let (digest, window) = (call.stakes().digest, window(call));
+        match self.repeats.enter(&call.caller().key, &digest, window, &call.id.to_string(), chrono::Utc::now()).await? {
+            Ok(lead) => call.stakes().lead = Some(lead),
+            Err(repeat) => return self.repeat(call, repeat).await.map(Some),
+        }
+        Ok(None)
+    }
+
+    /// Keeps the response for identical calls, unless nobody should want it.
+    pub(super) async fn finish_lead(&self, call: &mut Call, response: &Message, delivered: bool) {
+        let keep = window(call);
+        let stakes = call.stakes();
+        let Some(lead) = stakes.lead.take() else { return };
+        let goes_on = response.head().result_type.as_deref() == Some("input_required");
+        let _ = match delivered && (stakes.dedupe.is_none() || goes_on) {
+            true => lead.abandon(),
+            false => {
+                let kept =
+                    response.load(MAX_REPLY).await.map(|response| Kept { approval: stakes.approval.clone(), response });
+                lead.finish(kept.ok().and_then(|kept| serde_json::to_string(&kept).ok()), keep)
+            }
+        }
+        .await;
+    }
+
+    async fn repeat(&self, call: &mut Call, repeat: Repeat) -> Result<Next, Refusal> {
+        let (Repeat::Running(crate::approval::Running { call_id, .. })
+        | Repeat::Done(Done { call_id, .. })
+        | Repeat::Lost { call_id }) = &repeat;
+        let earlier = call_id.clone();
+        call.notes.extend(earlier.parse().map(|of| Note::Repeat { of }));
+        let stakes = call.stakes();
+        let (digest, dedupes, joins) =
+            (stakes.digest, stakes.dedupe.is_some(), stakes.dedupe.or(stakes.detach_after).is_some());
+        let approval = stakes.approval.clone();
+        let sent = |running| Refusal::AlreadySent { call: earlier.clone(), approval: approval.clone(), running };
+        let done = match repeat {
+            Repeat::Running(running) if joins => return Ok(Next::Hold(Hold::for_repeat(running))),
+            Repeat::Running(_) => return Err(sent(true)),
+            Repeat::Lost { .. } => return Err(sent(false)),
+            Repeat::Done(done) => done,
+        };
+        let kept: Kept = done.reply.and_then(|kept| serde_json::from_str(&kept).ok()).ok_or_else(|| sent(false))?;
+        let response = marked(call, &kept.response, &earlier, done.age).ok_or_else(|| sent(false))?;
+        let goes_on = response.head().result_type.as_deref() == Some("input_required");
+        if (!dedupes || goes_on) && !self.repeats.take(&call.caller().key, &digest, &earlier).await? {
+            return Err(sent(false));
+        }
+        if let Some(approval) = &kept.approval {
+            let _ = self.desk.delivered(approval, &earlier).await;
+        }
+        call.stakes().approval = kept.approval;
+        self.answer(call, async |_| response).await
+    }
+
+    /// A read that was lost can simply be made again.
+    pub(super) async fn lose_lead(&self, call: &mut Call, may_have_run: bool) {
+        let harmless = call.class == Some(Class::Read) && !call.stakes().approved;
+        if let Some(lead) = call.stakes().lead.take() {
+            let _ = if may_have_run && !harmless { lead.lost() } else { lead.abandon() }.await;
+        }
+    }
+}
+
+fn window(call: &mut Call) -> Duration {
+    let stakes = call.stakes();
+    stakes.dedupe.unwrap_or(if stakes.approval.is_some() { SPENT_FOR } else { UNCOLLECTED })
+}
+
+/// The earlier response under this call's id, saying that it is one.
+fn marked(call: &Call, response: &str, earlier: &str, age: Duration) -> Option<Message> {
+    let id = call.request_id()?;
+    let Some(mut result) = json::at(response, &["result"]).map(str::to_owned) else {
+        return Some(Message::from_text(reply::error_text(Some(id), json::at(response, &["error"])?)));
+    };
+    let facts = json!({ "call_id": earlier, "age_ms": age.as_millis() as u64 });
+    result = json::set(&result, &["_meta", "dev.tidegate/repeat"], &facts.to_string())?;
+    if let Some(blocks) = json::at(&result, &["content"]).and_then(json::items) {
+        let age = Span(Duration::from_secs(age.as_secs()));
+        let text =
+            format!("Tidegate: this is the result of an identical call that finished {age} ago. It was not run again.");
+        let notice = json!({ "type": "text", "text": text }).to_string();
+        let blocks: Vec<_> = blocks.into_iter().chain([notice.as_str()]).collect();
+        result = json::set(&result, &["content"], &format!("[{}]", blocks.join(",")))?;
+    }
+    if call.era() == Era::Modern && json::at(&result, &["resultType"]).is_none() {
+        result = json::set(&result, &["resultType"], "\"complete\"")?;
+    }
+    Some(Message::from_text(reply::result(id, &result)))
+}

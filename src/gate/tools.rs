@@ -1,0 +1,267 @@
+//! What each upstream's tools are, from its own lists. A session may have a list of its own.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
+use parking_lot::Mutex;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use super::{Call, Gate, Refusal};
+use crate::audit::CaptureKind;
+use crate::catalog::{self, Class, Tool};
+use crate::config::Target;
+use crate::mcp::Era;
+use crate::store::{PinState, Seen};
+
+/// How long a list is believed, unless the upstream says sooner that it has changed.
+const BELIEVED: Duration = Duration::from_secs(300);
+/// How much longer it is believed when it can't be fetched again.
+const REPRIEVE: Duration = Duration::from_secs(10);
+/// Past either, lists are forgotten and fetched again when needed.
+const MAX_VIEWS: usize = 20_000;
+const MAX_LISTS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Tools {
+    views: DashMap<Viewer, View>,
+    /// By a digest of the upstream and the text, so that sessions share what is the same.
+    lists: Mutex<HashMap<[u8; 32], Weak<List>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Viewer {
+    place: u64,
+    era: Era,
+    /// The session, or the key where the upstream can tell keys apart.
+    owner: Option<Arc<str>>,
+}
+
+#[derive(Default)]
+struct View {
+    list: Option<Remembered>,
+    fetching: Arc<tokio::sync::Mutex<()>>,
+}
+
+struct Remembered {
+    list: Arc<List>,
+    asked: Instant,
+    expires: Instant,
+}
+
+pub struct List(HashMap<String, Arc<Known>>);
+
+pub(super) struct Known {
+    pub tool: Tool,
+    pub label: OnceLock<String>,
+    pub pin: Mutex<Pin>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pin {
+    pub state: PinState,
+    /// The highest class that the tool has had since it was accepted.
+    pub floor: Class,
+    /// The store has since seen another definition.
+    outdated: bool,
+}
+
+/// Which list a call is judged by.
+pub(super) enum Listing {
+    Remembered,
+    /// One asked for after this moment.
+    Wanted(Instant),
+    Fresh(Arc<List>),
+    Failed(String),
+}
+
+pub(super) enum Lookup {
+    Fetch,
+    Found(Arc<Known>),
+    Absent,
+    Unlistable(String),
+}
+
+impl Known {
+    pub fn is_changed(&self) -> bool {
+        self.pin.lock().state != PinState::Accepted
+    }
+}
+
+impl List {
+    pub(super) fn get(&self, name: &str) -> Option<&Arc<Known>> {
+        self.0.get(name)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Known>> {
+        self.0.values()
+    }
+}
+
+impl Viewer {
+    fn of(call: &Call) -> Self {
+        let upstream = call.upstream();
+        let knows_keys = match &upstream.target {
+            Target::Remote(remote) => !remote.forward_headers.is_empty(),
+            Target::Program(program) => !program.shared,
+        };
+        let owner = call.request.session.clone().or_else(|| knows_keys.then(|| call.caller().key.as_str().into()));
+        Self {
+            place: u64::from_le_bytes(upstream.place.first_chunk().copied().unwrap_or_default()),
+            era: call.era(),
+            owner,
+        }
+    }
+}
+
+impl Tools {
+    pub fn look_up(&self, call: &Call, name: &str) -> Lookup {
+        let remembered = || {
+            let view = self.views.get(&Viewer::of(call))?;
+            let remembered = view.list.as_ref().filter(|remembered| remembered.expires > call.started)?;
+            remembered.list.get(name).cloned().map(Lookup::Found)
+        };
+        match &call.listing {
+            Listing::Remembered => remembered().unwrap_or(Lookup::Fetch),
+            Listing::Wanted(_) => Lookup::Fetch,
+            Listing::Fresh(list) => list.get(name).cloned().map_or(Lookup::Absent, Lookup::Found),
+            Listing::Failed(cause) => remembered().unwrap_or_else(|| Lookup::Unlistable(cause.clone())),
+        }
+    }
+
+    /// The caller's last list, however old.
+    pub fn last(&self, call: &Call) -> Option<Arc<List>> {
+        Some(self.views.get(&Viewer::of(call))?.list.as_ref()?.list.clone())
+    }
+
+    fn view(&self, call: &Call) -> dashmap::mapref::one::RefMut<'_, Viewer, View> {
+        if self.views.len() >= MAX_VIEWS {
+            self.views.clear();
+        }
+        self.views.entry(Viewer::of(call)).or_default()
+    }
+
+    fn share(&self, digest: [u8; 32], list: &Arc<List>) {
+        let mut lists = self.lists.lock();
+        lists.retain(|_, list| list.strong_count() > 0);
+        if lists.len() >= MAX_LISTS {
+            lists.clear();
+            self.views.clear();
+        }
+        lists.insert(digest, Arc::downgrade(list));
+    }
+}
+
+impl Gate {
+    /// The turn to fetch the caller's list; `None` if, meanwhile, another call has fetched one that will do.
+    pub async fn turn_to_list(&self, call: &mut Call) -> Option<tokio::sync::OwnedMutexGuard<()>> {
+        let fetching = self.tools.view(call).fetching.clone();
+        let turn = fetching.lock_owned().await;
+        let since = if let Listing::Wanted(since) = call.listing { since } else { call.started };
+        let view = self.tools.view(call);
+        match view.list.as_ref().filter(|remembered| remembered.asked >= since) {
+            Some(remembered) => call.listing = Listing::Fresh(remembered.list.clone()),
+            None => return Some(turn),
+        }
+        None
+    }
+
+    /// Takes in a whole list, each tool as JSON text, that was asked for at `asked`.
+    pub async fn learn_tools(&self, call: &mut Call, tools: &[&str], asked: Instant) -> Result<(), Refusal> {
+        let digest =
+            tools.iter().fold(Sha256::new_with_prefix(call.upstream().place), Sha256::chain_update).finalize().into();
+        let shared = self.tools.lists.lock().get(&digest).and_then(Weak::upgrade);
+        let list = match shared.filter(|list| !list.iter().any(|known| known.pin.lock().outdated)) {
+            Some(list) => list,
+            None => {
+                let list = Arc::new(self.pin(call, tools).await?);
+                self.tools.share(digest, &list);
+                list
+            }
+        };
+        if call.config.file.capture || call.upstream().capture || call.config.policy.captures_any() {
+            let (text, id) = (format!(r#"{{"tools":[{}]}}"#, tools.join(",")), self.journal.next_id());
+            self.journal.capture(id, CaptureKind::ToolList, &call.upstream().name, &text, &call.config.masker);
+        }
+        self.tools.view(call).list = Some(Remembered { list: list.clone(), asked, expires: Instant::now() + BELIEVED });
+        call.listing = Listing::Fresh(list);
+        Ok(())
+    }
+
+    pub fn fail_to_list(&self, call: &mut Call, cause: String) {
+        if let Some(remembered) = &mut self.tools.view(call).list {
+            remembered.expires = remembered.expires.max(Instant::now() + REPRIEVE);
+        }
+        call.listing = Listing::Failed(cause);
+    }
+
+    pub fn has_tools(&self, call: &Call) -> bool {
+        self.tools.last(call).is_some()
+    }
+
+    /// The caller's list is no longer true: the upstream said so, or the session is over.
+    pub fn forget_tools(&self, call: &Call) {
+        let viewer = Viewer::of(call);
+        match call.session() {
+            Some(_) => _ = self.tools.views.remove(&viewer),
+            None => self.tools.views.retain(|other, _| other.place != viewer.place || other.owner != viewer.owner),
+        }
+    }
+
+    /// Compares a list with the store's memory of it, and records what is new or has changed.
+    async fn pin(&self, call: &Call, texts: &[&str]) -> Result<List, Refusal> {
+        let upstream = call.upstream();
+        let mut tools: Vec<_> = texts.iter().filter_map(|text| Some((Tool::parse(text)?, *text))).collect();
+        // Of two tools with one name, the upstream may run either, so the riskier one counts.
+        tools.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name).then_with(|| b.class().cmp(&a.class())));
+        tools.dedup_by(|(a, _), (b, _)| a.name == b.name);
+        let seen: Vec<_> = (tools.iter())
+            .map(|(tool, definition)| Seen { name: &tool.name, digest: tool.digest, definition, class: tool.class() })
+            .collect();
+        let observed = self.store.observe(&upstream.identity, &seen).await?;
+        let (mut list, mut changes) = (HashMap::new(), Vec::new());
+        for ((tool, _), observed) in tools.into_iter().zip(observed) {
+            let mut details = json!({ "upstream": upstream.name, "tool": tool.name, "class": tool.class() });
+            if let Some(previous) = observed.previous.and_then(|text| serde_json::from_str(&text).ok()) {
+                let diff = catalog::diff(&previous, &tool.definition);
+                details["diff"] = diff.iter().map(|line| call.config.masker.text(line).into_owned()).collect();
+                changes.push(("tool.changed", details));
+            } else if observed.appeared {
+                changes.push(("tool.appeared", details));
+            }
+            let pin =
+                Mutex::new(Pin { state: observed.state, floor: observed.floor.max(tool.class()), outdated: false });
+            list.insert(tool.name.clone(), Arc::new(Known { tool, label: OnceLock::new(), pin }));
+        }
+        let events = changes.into_iter().map(|(action, details)| self.journal.event("gateway", action, details));
+        futures_util::future::try_join_all(events).await.map_err(Refusal::unavailable)?;
+        let list = List(list);
+        // Other sessions may still hold a list from before the change.
+        let others: Vec<_> = self.tools.lists.lock().values().filter_map(Weak::upgrade).collect();
+        for known in others.iter().flat_map(|other| other.iter()) {
+            if list.get(&known.tool.name).is_some_and(|new| new.tool.digest != known.tool.digest) {
+                known.pin.lock().outdated = true;
+            }
+        }
+        Ok(list)
+    }
+
+    /// Asks the store whether an operator has accepted these definitions since they were seen.
+    pub(super) async fn review_pins(&self, call: &Call, tools: &[&Arc<Known>]) -> Result<(), Refusal> {
+        let stored = self.store.pins(Some(&call.upstream().identity)).await?;
+        let stored: HashMap<_, _> = stored.iter().map(|pin| (pin.name.as_str(), pin)).collect();
+        for known in tools {
+            let mut pin = known.pin.lock();
+            match stored.get(known.tool.name.as_str()).filter(|stored| stored.digest == hex::encode(known.tool.digest))
+            {
+                Some(stored) => {
+                    *pin = Pin { state: stored.state, floor: stored.floor.max(known.tool.class()), outdated: false }
+                }
+                None => pin.outdated = true,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,106 @@
+//! Prometheus metrics. Labels come from the config, from fixed sets, or from a capped set of listed tools.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result,
+    TextEncoder,
+};
+
+/// Tools past this many share the label `other`.
+const MAX_TOOL_LABELS: usize = 1_000;
+
+pub struct Metrics {
+    registry: Registry,
+    tools: Mutex<HashSet<String>>,
+    /// By upstream, method, tool and outcome.
+    pub calls: IntCounterVec,
+    pub overhead: Histogram,
+    /// By upstream.
+    pub upstream_time: HistogramVec,
+    /// By upstream.
+    pub cuts: IntCounterVec,
+    /// By result: `ok` or `failed`.
+    pub reloads: IntCounterVec,
+    pub held: IntGauge,
+    pub streams: IntGauge,
+    pub approvals_pending: IntGauge,
+    /// By rule.
+    pub budget_used: GaugeVec,
+    pub journal_lag: Gauge,
+    pub journal_writable: IntGauge,
+    pub store_up: IntGauge,
+    pub limits_degraded: IntGauge,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("tidegate".into()), None)?;
+        let counters = |name, help, labels| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauge = |name: &str, help: &str| add(&registry, IntGauge::new(name, help));
+        let overhead =
+            HistogramOpts::new("overhead_seconds", "A forwarded request's time, less the upstream's and any hold.")
+                .buckets(vec![1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 1.0]);
+        let upstream_time =
+            HistogramOpts::new("upstream_seconds", "Time from sending a request to having its response.")
+                .buckets(vec![0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0]);
+        let budget_used = Opts::new("budget_used_ratio", "The share of a budget that its fullest scope has used.");
+        Ok(Self {
+            calls: counters("calls_total", "Requests, refused ones too.", &["upstream", "method", "tool", "outcome"])?,
+            overhead: add(&registry, Histogram::with_opts(overhead))?,
+            upstream_time: add(&registry, HistogramVec::new(upstream_time, &["upstream"]))?,
+            cuts: counters("results_cut_total", "Results that were shortened.", &["upstream"])?,
+            reloads: counters("config_reloads_total", "Attempts to reload the config.", &["result"])?,
+            held: gauge("calls_held", "Calls that this process is holding.")?,
+            streams: gauge("streams_open", "Standing streams that this process has open.")?,
+            approvals_pending: gauge("approvals_pending", "Approvals waiting for a decision, in all processes.")?,
+            budget_used: add(&registry, GaugeVec::new(budget_used, &["rule"]))?,
+            journal_lag: add(&registry, Gauge::new("journal_lag_seconds", "The age of the oldest unsynced record."))?,
+            journal_writable: gauge(
+                "journal_writable",
+                "0 while the audit log can't be written and calls are refused.",
+            )?,
+            store_up: gauge("store_up", "0 while the store does not answer.")?,
+            limits_degraded: gauge("limits_degraded", "1 while Redis is down and rate limits are per replica.")?,
+            tools: Mutex::default(),
+            registry,
+        })
+    }
+
+    /// The label for a tool that an upstream has listed.
+    pub fn tool_label(&self, name: &str) -> String {
+        let mut tools = self.tools.lock();
+        if tools.len() < MAX_TOOL_LABELS && name.len() <= 128 {
+            tools.insert(name.to_owned());
+        }
+        tools.get(name).map_or("other", String::as_str).to_owned()
+    }
+
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+/// One unit of a gauge, for as long as it lives.
+pub struct Counted(IntGauge);
+
+impl Counted {
+    pub fn new(gauge: &IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge.clone())
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

@@ -1,0 +1,105 @@
+//! A Streamable HTTP upstream.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
+use http_body_util::Full;
+use url::{Position, Url};
+
+use super::{Body, Events, Failure, Pool, Response};
+use crate::config::Remote;
+use crate::gate::Cleared;
+use crate::mcp::headers;
+use crate::redact::Masker;
+use crate::results::{Framing, Reader, Spool};
+use crate::text;
+
+pub struct Http {
+    url: Url,
+    /// The URL's path, or where the server last redirected it within its own origin.
+    path: ArcSwap<Uri>,
+    headers: HeaderMap,
+    pool: Pool,
+    spool: Spool,
+}
+
+impl Http {
+    pub fn new(remote: &Remote, spool: &Spool) -> Result<Self, String> {
+        let url = remote.url.clone();
+        let host = url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| "the URL's host is not valid")?;
+        let mut headers = HeaderMap::from_iter([
+            (header::HOST, host),
+            (header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),
+            (header::ACCEPT_ENCODING, HeaderValue::from_static("identity")),
+        ]);
+        headers.extend(remote.headers.clone());
+        Ok(Self {
+            path: ArcSwap::from_pointee(path_of(&url).ok_or("the URL's path is not valid")?),
+            pool: Pool::new(&url, &remote.tls)?,
+            spool: spool.clone(),
+            headers,
+            url,
+        })
+    }
+
+    pub async fn send(&self, cleared: Cleared, masker: &Masker) -> Result<Response, Failure> {
+        let mut response = self.pool.send(self.request(&cleared)).await?;
+        if response.status().is_redirection() {
+            self.follow(&response)?;
+            response = Box::pin(self.pool.send(self.request(&cleared))).await?;
+        }
+        let (head, body) = response.into_parts();
+        let status = head.status;
+        if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+            return Err(Failure::misconfigured(format!("it rejected the gateway's credential (HTTP {status})")));
+        }
+        if status.is_redirection() {
+            return Err(Failure::in_doubt(format!("it keeps redirecting (HTTP {status})")));
+        }
+        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            return Err(Failure::in_doubt("it compressed its reply, though the gateway asked it not to"));
+        }
+        let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
+        let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
+        Ok(Response { status, headers: head.headers, streams, events: Events::Http(reader.watching(masker)) })
+    }
+
+    fn request(&self, cleared: &Cleared) -> Request<Full<bytes::Bytes>> {
+        let mut request = Request::new(Full::new(cleared.bytes()));
+        *request.method_mut() = cleared.verb();
+        *request.uri_mut() = Uri::clone(&self.path.load());
+        let headers = request.headers_mut();
+        headers.reserve(self.headers.len() + 8);
+        for (name, value) in
+            cleared.headers().filter(|(name, _)| !self.headers.contains_key(*name)).chain(&self.headers)
+        {
+            headers.append(name, value.clone());
+        }
+        // Always ours: a caller's `charset` could make the upstream read other text than was judged.
+        if cleared.message().is_some() {
+            headers.insert(header::CONTENT_TYPE, headers::JSON);
+        }
+        request
+    }
+
+    /// Only 307 and 308 say that the request was not acted on, and only this origin may see the credential.
+    fn follow(&self, response: &http::Response<Body>) -> Result<(), Failure> {
+        let status = response.status();
+        let target = headers::text_of(response.headers(), &header::LOCATION).and_then(|to| self.url.join(to).ok());
+        let untouched = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        if let Some(path) = target.as_ref().filter(|to| untouched && to.origin() == self.url.origin()).and_then(path_of)
+        {
+            self.path.store(Arc::new(path));
+            return Ok(());
+        }
+        let to = target.map_or_else(|| "nowhere".into(), |to| to.origin().ascii_serialization() + to.path());
+        let cause =
+            format!("it redirects to {} (HTTP {status}), and the gateway does not follow", text::clip(&to, 200));
+        Err(if status == StatusCode::SEE_OTHER { Failure::in_doubt(cause) } else { Failure::misconfigured(cause) })
+    }
+}
+
+fn path_of(url: &Url) -> Option<Uri> {
+    url[Position::BeforePath..Position::AfterQuery].parse().ok()
+}

@@ -1,0 +1,109 @@
+//! An upstream that fails gives an error for the request's id, which says whether the call may have run.
+
+use axum::response::IntoResponse;
+use http::StatusCode;
+use serde_json::json;
+
+use super::relay::feed;
+use crate::harness::*;
+
+#[track_caller]
+fn assert_failed(reply: &Reply, may_have_run: bool, cause: &str) {
+    assert_eq!((reply.status.as_u16(), reply.outcome()), (200, "upstream_failed"), "{reply:?}");
+    assert_eq!(reply.refusal()["may_have_run"], may_have_run, "{reply:?}");
+    assert!(reply.message()["id"].is_u64() && reply.text().contains(cause), "{reply:?}");
+    assert!(reply.text().starts_with(if may_have_run { "Outcome unknown" } else { "Not run" }));
+}
+
+#[tokio::test]
+async fn an_upstream_that_is_down_disturbs_no_human() {
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let gateway = Gateway::with_config(&format!(
+        "upstreams: {{ app: {{ url: 'http://{}/mcp' }} }}",
+        closed.local_addr().unwrap()
+    ))
+    .await;
+    let client = gateway.client(Era::Legacy);
+    assert_failed(&client.call("delete_note", json!({})).await, false, "can't be reached");
+    assert_failed(&client.request("ping", json!({})).await, false, "can't be reached");
+    assert!(gateway.rows(&["approvals", "list"]).await.is_empty());
+}
+
+#[tokio::test]
+async fn http_errors_become_answers_that_a_model_can_read() {
+    let (upstream, elsewhere) = (Upstream::start().await, Upstream::start().await);
+    let gateway = Gateway::start(&upstream, "").await;
+    for (status, may_have_run, cause) in [
+        (401, false, "credential"),
+        (403, false, "credential"),
+        (307, false, "redirects"),
+        (429, false, "429"),
+        (500, true, "500"),
+        (504, true, "504"),
+        (200, true, "no response"),
+    ] {
+        let location = elsewhere.url.clone();
+        upstream.on("create_note", move |_| {
+            let headers = [("location", location.clone()), ("www-authenticate", "Bearer".into())];
+            async move { (StatusCode::from_u16(status).unwrap(), headers, "<html>") }
+        });
+        let reply = gateway.client(Era::Modern).call("create_note", json!({})).await;
+        assert_failed(&reply, may_have_run, cause);
+        assert!(!reply.headers.contains_key("www-authenticate"));
+    }
+    assert_eq!((upstream.seen("create_note").len(), elsewhere.seen("POST").len()), (7, 0));
+}
+
+#[tokio::test]
+async fn a_redirect_within_the_origin_is_followed() {
+    let upstream = Upstream::start().await;
+    let first = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
+    let location = format!("{}/", upstream.url);
+    upstream.on("ping", move |seen| {
+        let redirects = first.swap(false, std::sync::atomic::Ordering::SeqCst);
+        let redirect = (StatusCode::TEMPORARY_REDIRECT, [("location", location.clone())]).into_response();
+        async move { if redirects { redirect } else { seen.result(json!({})) } }
+    });
+    let gateway = Gateway::start(&upstream, "").await;
+    assert_eq!(gateway.client(Era::Legacy).request("ping", json!({})).await.outcome(), "ok");
+    assert_eq!(upstream.seen("ping").len(), 2);
+}
+
+#[tokio::test]
+async fn a_stream_always_ends_with_an_answer() {
+    let upstream = Upstream::start().await;
+    let opened = feed(&upstream, "create_note");
+    let gateway = Gateway::start(&upstream, "    timeout: 2s").await;
+    for (ending, cause) in
+        [("clean", "without a response"), ("mid-event", "to the end"), ("silent", "said nothing for 2s")]
+    {
+        let events = gateway.client(Era::Legacy).open_call("create_note", json!({})).await;
+        let (_, sender) = opened().await;
+        if ending == "mid-event" {
+            sender.send(Ok("data: {\"jsonrpc\":\"2.0\",\"id\":1,\"res".into())).unwrap();
+            sender.send(Err(std::io::Error::other("cut"))).unwrap();
+        }
+        let _open = (ending == "silent").then_some(sender);
+        let reply = events.finish().await;
+        assert_failed(&reply, true, cause);
+        assert_eq!(reply.raw.matches("data:").count(), 1, "{reply:?}");
+    }
+    assert_eq!((upstream.seen("create_note").len(), gateway.logged("upstream_failed", 3).await.len()), (3, 3));
+}
+
+#[tokio::test]
+async fn an_approval_outlasts_a_call_that_was_never_taken() {
+    let upstream = Upstream::start().await;
+    upstream.on("delete_note", async |_| StatusCode::UNAUTHORIZED);
+    let gateway = Gateway::start(&upstream, "").await;
+    let client = gateway.client(Era::Modern);
+    let held = client.open_call("delete_note", json!({})).await;
+    gateway.ok(&["approvals", "approve", &gateway.pending().await]).await;
+    assert_failed(&held.finish().await, false, "credential");
+
+    upstream.on("delete_note", async |_| StatusCode::BAD_GATEWAY);
+    assert_failed(&client.call("delete_note", json!({})).await, true, "502");
+    assert!(client.call("delete_note", json!({})).await.text().contains("ran or may have run"));
+    assert_eq!(upstream.seen("delete_note").len(), 2);
+}
