@@ -1,8 +1,10 @@
 //! Learning from recorded calls: reports on the tools, replays and mocks.
 
+mod mock;
 mod recording;
 pub mod report;
 mod sheet;
 
+pub use mock::Mock;
 pub use recording::{Exchange, Recording, ToolLists};
 pub use sheet::Sheet;

@@ -1,0 +1,118 @@
+//! Which recorded calls a command works on, and where its output goes.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
+
+use crate::audit::{CallId, Log, Query};
+use crate::cli::{Context, output};
+use crate::mcp::Outcome;
+use crate::staging::Recording;
+use crate::units::{Span, Time};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Which calls")]
+pub struct Filter {
+    /// From this long ago (15m, 2d), this date or this time; UTC unless it has an offset
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    since: Option<Time>,
+    /// Up to this moment, written as for --since
+    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    until: Option<Time>,
+    /// By this key's name
+    #[arg(long, value_name = "NAME")]
+    key: Option<String>,
+    /// To this tool, resource or prompt
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+    /// With this method, such as tools/call
+    #[arg(long)]
+    method: Option<String>,
+    /// With one of these outcomes
+    #[arg(long, value_delimiter = ',')]
+    outcome: Vec<Outcome>,
+    /// The one call with this id
+    #[arg(long)]
+    id: Option<CallId>,
+    /// Only the newest N
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+}
+
+impl Filter {
+    pub fn query(self, upstream: Option<String>) -> Query {
+        let Self { since, until, key, tool, method, outcome, id, limit } = self;
+        Query { since, until, key, upstream, method, tool, outcomes: outcome, id, limit, events: false }
+    }
+}
+
+/// A [`Filter`] for the commands in which `--upstream` is one too.
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    filter: Filter,
+    /// To this upstream
+    #[arg(long, value_name = "NAME")]
+    upstream: Option<String>,
+}
+
+impl Selection {
+    pub fn query(self) -> Query {
+        self.filter.query(self.upstream)
+    }
+}
+
+fn moment(text: &str) -> Result<Time, &'static str> {
+    let ago = || Some(Utc::now() - TimeDelta::from_std(text.parse::<Span>().ok()?.0).ok()?);
+    let zoned = || Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc());
+    let day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0)?.and_utc());
+    let time = |format| Some(NaiveDateTime::parse_from_str(&text.replacen(' ', "T", 1), format).ok()?.and_utc());
+    let moment = ago().or_else(zoned).or_else(day).or_else(|| time("%FT%T%.f")).or_else(|| time("%FT%R"));
+    moment.ok_or("write how long ago (15m), a date (2027-01-02) or a time (2027-01-02T09:30:00Z)")
+}
+
+/// The fleet's log if the store is PostgreSQL and answers, and otherwise this machine's.
+pub async fn log(context: &Context) -> anyhow::Result<Log> {
+    let state = context.state()?;
+    if context.config()?.file.store.is_none() {
+        return Ok(Log::local(state));
+    }
+    let fleet = async {
+        let log = Log::new(state, context.store().await?);
+        // A replica that was killed leaves its last records on the disk.
+        log.ship().await?;
+        anyhow::Ok(log)
+    };
+    Ok(fleet.await.unwrap_or_else(|error| {
+        output::note(format!("Showing only this machine's records: {error:#}"));
+        Log::local(state)
+    }))
+}
+
+/// The capture file if one is named, or else the log.
+pub async fn recording(file: Option<PathBuf>, context: &Context) -> anyhow::Result<Recording> {
+    Ok(match file {
+        Some(file) => Recording::File(file),
+        None => Recording::Journal(log(context).await?, context.state()?.to_owned()),
+    })
+}
+
+/// Writes to standard output, or to a private file that appears only once it is whole.
+pub fn write_to<T>(path: Option<&Path>, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+    fn buffered<T>(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<T> {
+        let mut out = BufWriter::with_capacity(1 << 16, out);
+        write(&mut out).and_then(|written| out.flush().map(|()| written))
+    }
+    let Some(path) = path.filter(|path| *path != "-") else { return buffered(io::stdout().lock(), write) };
+    let naming = |error: io::Error| io::Error::new(error.kind(), format!("can't write {}: {error}", path.display()));
+    // A pipe, a device or a link must not be replaced by a file.
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+        return buffered(File::create(path).map_err(naming)?, write);
+    }
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).map_err(naming)?;
+    let written = buffered(&mut file, write)?;
+    file.persist(path).map_err(|failed| naming(failed.error))?;
+    Ok(written)
+}
