@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Exchange, Recording};
 use crate::audit::Query;
-use crate::front::host::{Answer, Host};
+use crate::front::{Answer, Host};
 use crate::mcp::{Message, Method, code};
 use crate::redact::Masker;
 use crate::text;

@@ -12,7 +12,7 @@ use super::selection::{self, Selection};
 use crate::cli::{Context, output};
 use crate::staging::report::{Report, SLOW, counted, number};
 use crate::text::visible;
-use crate::units::Span;
+use crate::units::{Span, Time};
 
 /// The most findings printed for a person; `--json` has all.
 const MAX_FINDINGS: usize = 30;
@@ -41,7 +41,8 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         let (start, mut newest) = (recording.start()?.max(query.since).unwrap_or_else(Utc::now), None);
         let bar = ProgressBar::no_length().with_style(style);
         let report = Report::build(&recording, &query, args.slow.0, |reached| {
-            let back_to = |time| (*newest.get_or_insert(reached) - time).num_milliseconds().max(0).unsigned_abs();
+            let newest: Time = *newest.get_or_insert(reached);
+            let back_to = |time: Time| (newest - time).num_milliseconds().max(0).unsigned_abs();
             let [length, position] = [start, reached].map(back_to);
             bar.set_length(length);
             bar.set_position(position);
