@@ -4,6 +4,8 @@ mod context;
 mod demo;
 mod init;
 mod laptop;
+mod lint;
+mod listed;
 pub mod output;
 mod policy;
 mod probe;
@@ -20,6 +22,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 pub use context::Context;
+pub use listed::Listed;
 pub use probe::Probe;
 pub use target::UpstreamArgs;
 
@@ -50,6 +53,8 @@ enum Command {
     Records(records::Command),
     #[command(flatten)]
     Policy(policy::Command),
+    /// Check a tool list as a model will read it
+    Lint(lint::Args),
     /// Print the JSON Schema of the config file, for editors
     Schema,
     /// Print a shell's completion script
@@ -90,6 +95,7 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::State(command) => state::run(command, &context).await,
         Command::Records(command) => records::run(command, &context).await,
         Command::Policy(command) => policy::run(command, &context).await,
+        Command::Lint(args) => lint::run(args, &context).await,
         Command::Schema => print(crate::config::json_schema().as_bytes()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -151,7 +151,8 @@ pub struct Reply {
 
 impl Refusal {
     pub fn malformed(code: i64, cause: impl Into<String>) -> Self {
-        Self::Malformed { status: StatusCode::BAD_REQUEST, code, cause: cause.into() }
+        let status = if code == code::NO_SUCH_METHOD { StatusCode::NOT_FOUND } else { StatusCode::BAD_REQUEST };
+        Self::Malformed { status, code, cause: cause.into() }
     }
 
     /// A fault of the HTTP request around the message.

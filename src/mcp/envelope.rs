@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::{Method, code, meta};
+use super::{Era, MODERN_VERSION, Method, code, meta};
 use crate::text;
 use crate::wire::json::{self, Members};
 use crate::wire::strict;
@@ -215,6 +215,11 @@ impl Parts {
         }
         let Some(key) = self.method.subject_key() else { return Ok(()) };
         let method = self.method.as_str();
+        let version = || json::string(text.get(self.version.clone()?)?);
+        let removed = matches!(self.method, Method::ResourcesSubscribe | Method::TasksResult);
+        if removed && version().is_some_and(|version| Era::of(&version) == Era::Modern) {
+            return Err((code::NO_SUCH_METHOD, format!("`{method}` is no method since revision {MODERN_VERSION}")));
+        }
         if self.id.is_none() {
             return Err((code::INVALID_REQUEST, format!("`{method}` needs an `id`, or its outcome has nowhere to go")));
         }

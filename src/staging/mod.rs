@@ -1,5 +1,6 @@
 //! Learning from recorded calls: reports on the tools, replays and mocks.
 
+pub mod lint;
 mod mock;
 mod recording;
 pub mod report;

@@ -84,8 +84,8 @@ async fn a_task_belongs_to_its_key() {
     gateway.client(Era::Legacy).request("tools/call", start).await;
     gateway.client(Era::Modern).call("read_note", json!({ "task": "new" })).await;
     gateway.restart().await;
-    for (era, task) in [(Era::Legacy, "old"), (Era::Modern, "new")] {
-        for method in ["tasks/get", "tasks/result", "tasks/cancel", "tasks/update"] {
+    for (era, task, own_method) in [(Era::Legacy, "old", "tasks/result"), (Era::Modern, "new", "tasks/update")] {
+        for method in ["tasks/get", "tasks/cancel", own_method] {
             let foreign = Client::new(&gateway.url, &other, era).request(method, json!({ "taskId": task })).await;
             assert_eq!(foreign.message()["error"]["code"], -32602);
             assert_eq!(gateway.client(era).request(method, json!({ "taskId": task })).await.outcome(), "ok");

@@ -1,0 +1,54 @@
+//! Tool lists for a command to look at: from saved files, or from live upstreams.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, anyhow};
+
+use super::{Context, Probe, UpstreamArgs};
+use crate::catalog::{self, Tool};
+use crate::config::Overrides;
+
+#[derive(clap::Args, Default)]
+pub struct Listed {
+    /// A saved list, in place of live upstreams: an object with `tools`, a whole tools/list response, or an array
+    #[arg(long, value_name = "TOOLS.json", num_args = 1.., conflicts_with_all = ["upstream", "command"])]
+    pub file: Vec<PathBuf>,
+    #[command(flatten)]
+    pub target: UpstreamArgs,
+}
+
+impl Listed {
+    /// Each list under its upstream's name. A file's is `--name`, or else the file's own without its extension.
+    pub async fn lists(&self, context: &Context) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
+        if !self.file.is_empty() {
+            let name = |path: &PathBuf| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            return Ok(self
+                .file
+                .iter()
+                .map(|path| (self.target.name.clone().unwrap_or_else(|| name(path)), read(path)))
+                .collect());
+        }
+        let config = context.source(Overrides { upstream: self.target.upstream(), ..Overrides::default() }).load()?;
+        let gateway = Probe::gateway(config).await?;
+        let list = async |name: &String| {
+            let probe = Probe::connect(&gateway, name).await?;
+            let tools = probe.tools().await;
+            probe.close().await;
+            tools
+        };
+        let names: Vec<_> = match &self.target.name {
+            Some(name) => vec![name.clone()],
+            None => gateway.config().upstreams.keys().cloned().collect(),
+        };
+        let lists = futures_util::future::join_all(names.iter().map(list)).await;
+        gateway.drain(async {}).await;
+        Ok(names.into_iter().zip(lists).collect())
+    }
+}
+
+fn read(path: &PathBuf) -> anyhow::Result<Vec<Tool>> {
+    let tools = std::fs::read_to_string(path).map_err(anyhow::Error::from);
+    tools
+        .and_then(|text| catalog::read_list(&text).map_err(|problem| anyhow!(problem)))
+        .with_context(|| format!("can't read {}", path.display()))
+}
