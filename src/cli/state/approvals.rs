@@ -117,7 +117,10 @@ pub async fn decide(operator: &Operator, id: String, answer: Answer) -> anyhow::
     Ok(output::line(match approval.state {
         State::Declined => format!("Denied {call}."),
         State::Pending => {
-            format!("Counted your approval of {call}. It needs {}.", approval.need.missing(&approval.votes).join(" and "))
+            format!(
+                "Counted your approval of {call}. It needs {}.",
+                approval.need.missing(&approval.votes).join(" and ")
+            )
         }
         _ => format!("Approved {call}."),
     })?)
@@ -129,7 +132,10 @@ pub fn describe(shown: &Shown) -> String {
     let (approval, mut out) = (&shown.approval, String::new());
     let mut field = |name: &str, value: &str| _ = writeln!(out, "{name:<12}{}", visible(value));
     field("approval", id);
-    field("state", &if state.is_open() { format!("{state}, {} left", time_left(approval.expires)) } else { state.to_string() });
+    field(
+        "state",
+        &if state.is_open() { format!("{state}, {} left", time_left(approval.expires)) } else { state.to_string() },
+    );
     field("opened", &moment(approval.opened));
     field("key", &if key == owner { key.clone() } else { format!("{key}, owned by {owner}") });
     field("tool", &format!("{upstream}/{tool} ({class})"));

@@ -31,7 +31,10 @@ pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
             } else if grants.is_empty() {
                 output::note("No grant is in force.");
             } else {
-                output::table(&["ID", "KEY", "UPSTREAM", "TOOL", "CALLS LEFT", "TIME LEFT", "BY"], grants.into_iter().map(row))?;
+                output::table(
+                    &["ID", "KEY", "UPSTREAM", "TOOL", "CALLS LEFT", "TIME LEFT", "BY"],
+                    grants.into_iter().map(row),
+                )?;
             }
         }
         Command::Revoke { id } => {

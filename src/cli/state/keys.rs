@@ -64,9 +64,9 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
                 bail!("the config has no plan named `{plan}`; add it under `plans`, or name the config with -c");
             }
             let new = NewKey { name, plan, groups, owner, role: Some(role), expires_in: expires };
-            show(&ask!(operator, Action::CreateKey(new) => Issued))
+            show(*ask!(operator, Action::CreateKey(new) => Issued))
         }
-        Command::Rotate { name } => show(&ask!(operator, Action::RotateKey { name } => Issued)),
+        Command::Rotate { name } => show(*ask!(operator, Action::RotateKey { name } => Issued)),
         Command::Revoke { name } => {
             operator.perform(Action::RevokeKey { name: name.clone() }).await?;
             Ok(output::line(format!("Revoked {name}."))?)
@@ -79,9 +79,12 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
     }
 }
 
-fn show(issued: &Issued) -> anyhow::Result<()> {
+fn show(issued: Issued) -> anyhow::Result<()> {
     output::line(&issued.secret)?;
-    output::note(format!("This is the only time that key {} is shown. Send it as `Authorization: Bearer`.", issued.key.name));
+    output::note(format!(
+        "This is the only time that key {} is shown. Send it as `Authorization: Bearer`.",
+        issued.key.name
+    ));
     Ok(())
 }
 

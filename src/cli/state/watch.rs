@@ -22,7 +22,9 @@ enum Typed {
 
 pub async fn run(operator: &Operator) -> anyhow::Result<()> {
     let (sender, mut lines) = mpsc::channel(64);
-    std::thread::spawn(move || std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line)));
+    std::thread::spawn(move || {
+        std::io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
+    });
     output::note("Waiting for calls that need approval. Type q and Enter to stop.");
     let mut after = 0;
     loop {
