@@ -20,6 +20,8 @@ const MAX_TOOLS: usize = 40;
 const BYTES_PER_TOKEN: usize = 4;
 const VAGUE: &str = "get set list run do call execute exec search query find fetch create update delete process handle
     manage read write send action tool data item items object thing helper util api request info all";
+/// Verbs that say nothing of a tool's class.
+const OTHER_VERBS: &str = "confirm compress zip gzip unzip render export print fill take ask test debug play format";
 const SYNONYMS: [&str; 5] =
     ["get fetch retrieve read show view", "delete remove", "update edit modify", "search find", "create add"];
 
@@ -34,7 +36,11 @@ pub(super) fn check(subjects: &[Subject<'_>], findings: &mut Findings) {
         }
         if subject.words.iter().all(|word| among(word, VAGUE)) {
             findings.tool(GENERIC, subject, "The name could belong to any server.");
-        } else if !subject.words.iter().any(|word| words::is_verb(word) || opens_description(subject, word)) {
+        } else if !subject
+            .words
+            .iter()
+            .any(|word| words::is_verb(word) || among(word, OTHER_VERBS) || opens_description(subject, word))
+        {
             findings.tool(NO_VERB, subject, "The name does not say what the tool does.");
         }
         let Some(other) = by_meaning.insert(meaning(subject), subject) else { continue };

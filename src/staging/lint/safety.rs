@@ -30,6 +30,8 @@ pub(super) fn check(subject: &Subject<'_>, findings: &mut Findings) {
         .as_ref()
         .map(|(verb, _)| verb)
         .filter(|verb| evidence.plainly_destructive && among(verb, DESTROYS));
+    // Removing something from a group only unties it.
+    let destroys = destroys.filter(|verb| *verb != "remove" || !subject.words.iter().any(|word| word == "from"));
     if let Some(contradiction) = contradiction(subject, &evidence, destroys) {
         findings.tool(CONTRADICTION, subject, contradiction);
     } else if let Some(verb) = destroys

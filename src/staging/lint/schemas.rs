@@ -125,8 +125,8 @@ fn check_argument(subject: &Subject<'_>, argument: &Argument<'_>, findings: &mut
     let said = said.to_lowercase();
     let encoded = argument.has(&["contentEncoding"])
         || name.contains("base64")
-        || said.contains("base64") && !said.contains("not base64");
-    if argument.is_free_text() && encoded && !among(argument.last_word(), "cursor token id") {
+        || ["base64-encoded", "base64 encoded", "in base64", "as base64"].iter().any(|phrase| said.contains(phrase));
+    if argument.is_free_text() && encoded && !among(argument.last_word(), "cursor token id path filename name url") {
         report(FILE_BODY, "It takes a file's bytes as Base64.");
     }
 }
