@@ -28,6 +28,11 @@ impl Caller {
         }
     }
 
+    /// Whether the caller came with an OAuth token. Those expire routinely, which must not cut off a running call.
+    pub fn has_token(&self) -> bool {
+        self.key.starts_with("jwt:")
+    }
+
     /// The person behind the caller; a key with no owner stands for itself.
     pub fn person(&self) -> &str {
         self.owner.as_deref().unwrap_or(&self.key)

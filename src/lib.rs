@@ -39,6 +39,8 @@ pub mod gate;
 
 pub mod upstream;
 
+pub mod oauth;
+
 pub mod front;
 
 pub mod staging;

@@ -6,6 +6,7 @@ mod init;
 mod laptop;
 mod lint;
 mod listed;
+mod login;
 pub mod output;
 mod policy;
 mod probe;
@@ -55,6 +56,8 @@ enum Command {
     Policy(policy::Command),
     /// Check a tool list as a model will read it
     Lint(lint::Args),
+    /// Sign in to an upstream that uses OAuth
+    Login(login::Args),
     /// Print the JSON Schema of the config file, for editors
     Schema,
     /// Print a shell's completion script
@@ -96,6 +99,7 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Records(command) => records::run(command, &context).await,
         Command::Policy(command) => policy::run(command, &context).await,
         Command::Lint(args) => lint::run(args, &context).await,
+        Command::Login(args) => login::run(args, &context).await,
         Command::Schema => print(crate::config::json_schema().as_bytes()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use super::{Template, UpstreamFile};
+use super::{CallerOAuth, Template, Traces, UpstreamFile};
 use crate::policy::{Classify, Defaults, Include, List, Rule};
 use crate::shape;
 use crate::units::{Rate, Size, Span};
@@ -35,6 +35,7 @@ pub struct File {
     /// The servers behind the gateway, by name.
     pub upstreams: BTreeMap<String, UpstreamFile>,
     pub auth: Auth,
+    pub oauth: Option<CallerOAuth>,
     /// Limits per key, by plan name.
     pub plans: BTreeMap<String, Plan>,
     pub limited_as: LimitedAs,
@@ -78,6 +79,7 @@ pub struct File {
     /// With `store` and no `redis`, this must say `per_replica`.
     pub rate_limits: Option<Replicas>,
     pub log: LogFormat,
+    pub traces: Option<Traces>,
 }
 
 impl Default for File {
@@ -88,6 +90,7 @@ impl Default for File {
             state: None,
             upstreams: BTreeMap::new(),
             auth: Auth::Keys,
+            oauth: None,
             plans: BTreeMap::new(),
             limited_as: LimitedAs::Result,
             results: shape::Settings::default(),
@@ -112,6 +115,7 @@ impl Default for File {
             redis: None,
             rate_limits: None,
             log: LogFormat::Text,
+            traces: None,
         }
     }
 }

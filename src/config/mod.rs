@@ -2,8 +2,10 @@
 
 mod file;
 pub mod include;
+pub mod oauth;
 mod source;
 mod template;
+mod traces;
 mod upstream;
 
 use std::collections::BTreeMap;
@@ -11,8 +13,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use file::{Approvals, Audit, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
+pub use oauth::{CallerOAuth, Grant, LoginPlace, UpstreamOAuth};
 pub use source::{Overrides, Source};
 pub use template::Template;
+pub use traces::Traces;
 pub use upstream::{Program, Remote, Target, Transport, Upstream, UpstreamFile, UpstreamTls};
 
 use crate::policy::Policy;

@@ -6,8 +6,10 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use url::Url;
+
 use super::upstream::names_a_secret;
-use super::{Auth, Config, ConfigError, File, Mode, Template, UpstreamFile, include};
+use super::{Auth, Config, ConfigError, File, LoginPlace, Mode, Template, UpstreamFile, include};
 use crate::policy::PolicyFile;
 
 /// A file, if there is one, and what the command line lays over it. Loading it again is a reload.
@@ -44,16 +46,31 @@ impl Source {
         for path in file.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]) {
             *path = absolute(folder, path);
         }
+        let issuer_ca = file.oauth.iter_mut().flat_map(|oauth| &mut oauth.ca);
+        for path in issuer_ca.chain(file.traces.iter_mut().flat_map(|traces| &mut traces.ca)) {
+            *path = absolute(folder, path);
+        }
         self.check_shared_state(&file)?;
+        if let Some(oauth) = &file.oauth {
+            oauth.check(&file).map_err(|problem| self.fault("oauth:", problem))?;
+        }
+        let state = self.state_folder(&file, &here, folder)?;
 
         let mut gaps = Vec::new();
         let mut upstreams = BTreeMap::new();
         let mut credentials = self.inherited_credentials();
+        if let Some(traces) = &file.traces {
+            gaps.extend(traces.templates().filter_map(|template| Some(self.unset(template)?.0)));
+            if gaps.is_empty() {
+                traces.destination().map_err(|problem| self.fault("traces:", problem))?;
+            }
+        }
         let upstream_folder = if self.overrides.upstream.is_some() { &here } else { folder };
         for (name, written) in take(&mut file.upstreams) {
             credentials.extend(written.credentials());
             let unset: Vec<_> = written.templates().filter_map(|template| self.unset(template)).collect();
-            match written.check(&name, upstream_folder, self.overrides.laptop) {
+            let login = |url: &Url| self.login_place(&name, url, path.as_deref(), &state);
+            match written.check(&name, upstream_folder, self.overrides.laptop, login) {
                 Ok(upstream) => _ = upstreams.insert(name, Arc::new(upstream)),
                 Err(_) if !unset.is_empty() => {}
                 Err(problem) => return Err(self.fault(&format!("{name}:"), format!("upstream `{name}`: {problem}"))),
@@ -75,7 +92,7 @@ impl Source {
         let (policy, mut files) = include::resolve(rules, folder).map_err(|error| ConfigError(error.to_string()))?;
         files.extend(path.clone());
         Ok(Config {
-            state: self.state_folder(&file, &here, folder)?,
+            state,
             masker: file.results.masker(credentials.iter().map(String::as_str)),
             laptop: self.overrides.laptop,
             file,
@@ -142,6 +159,14 @@ impl Source {
             .or_else(|| Some(absolute(folder, file.state.as_ref()?)))
             .or_else(|| Some(dirs::state_dir().or_else(dirs::data_local_dir)?.join("tidegate")))
             .ok_or_else(|| ConfigError("this user has no home folder; set `state` or TIDEGATE_STATE".into()))
+    }
+
+    fn login_place(&self, name: &str, url: &Url, path: Option<&Path>, state: &Path) -> LoginPlace {
+        let path = path.map(Path::to_string_lossy);
+        let mut arguments = vec![if self.overrides.upstream.is_some() { url.as_str() } else { name }];
+        arguments.extend(path.iter().flat_map(|path| ["-c", path]));
+        let state_is_given = self.overrides.state.is_some() || std::env::var_os("TIDEGATE_STATE").is_some();
+        LoginPlace::new(url, state, state_is_given, &arguments)
     }
 
     fn inherited_credentials(&self) -> Vec<String> {

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::Template;
+use super::{LoginPlace, Template, UpstreamOAuth};
 use crate::units::Span;
 
 /// A server behind the gateway. It has either a `url` or a `command`.
@@ -27,6 +27,7 @@ pub struct UpstreamFile {
     pub forward_headers: Vec<String>,
     pub transport: Transport,
     pub tls: UpstreamTls,
+    pub oauth: Option<UpstreamOAuth>,
     /// A program that speaks MCP on stdio, and its arguments.
     pub command: Vec<Template>,
     /// Variables for the program, on top of a minimal environment.
@@ -107,6 +108,8 @@ pub struct Remote {
     pub forward_headers: Vec<HeaderName>,
     pub transport: Transport,
     pub tls: UpstreamTls,
+    pub oauth: Option<UpstreamOAuth>,
+    pub login: LoginPlace,
 }
 
 #[derive(Clone, PartialEq)]
@@ -138,7 +141,8 @@ const NEVER_FORWARDED: &[&str] = &[
 
 impl UpstreamFile {
     pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.url.iter().chain(self.headers.values()).chain(&self.command).chain(self.env.values())
+        let oauth = self.oauth.iter().flat_map(UpstreamOAuth::templates);
+        self.url.iter().chain(self.headers.values()).chain(&self.command).chain(self.env.values()).chain(oauth)
     }
 
     /// The values that must not be seen in a result or a record.
@@ -152,6 +156,7 @@ impl UpstreamFile {
                 found.extend(value.as_str().split_whitespace().next_back().map(str::to_owned));
             }
         }
+        found.extend(self.oauth.iter().flat_map(|oauth| &oauth.client_secret).map(|it| it.as_str().to_owned()));
         let mut previous = "";
         for word in self.command.iter().map(Template::as_str) {
             let (flag, value) = word.split_once('=').unwrap_or((previous, word));
@@ -169,13 +174,19 @@ impl UpstreamFile {
         found
     }
 
-    pub(super) fn check(&self, name: &str, folder: &Path, laptop: bool) -> Result<Upstream, String> {
+    pub(super) fn check(
+        &self,
+        name: &str,
+        folder: &Path,
+        laptop: bool,
+        login: impl Fn(&Url) -> LoginPlace,
+    ) -> Result<Upstream, String> {
         if name.is_empty() || name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) {
             return Err("its name is part of a URL; use at most 64 letters, digits, dots, `-` and `_`".into());
         }
         let (target, place) = match (&self.url, self.command.is_empty()) {
             (Some(url), true) => {
-                let remote = self.remote(url, folder)?;
+                let remote = self.remote(url, folder, login)?;
                 let place = remote.url.to_string();
                 (Target::Remote(Box::new(remote)), place)
             }
@@ -200,7 +211,7 @@ impl UpstreamFile {
         })
     }
 
-    fn remote(&self, url: &Template, folder: &Path) -> Result<Remote, String> {
+    fn remote(&self, url: &Template, folder: &Path, login: impl Fn(&Url) -> LoginPlace) -> Result<Remote, String> {
         if !self.env.is_empty() || self.cwd.is_some() || self.shared {
             return Err("`env`, `cwd` and `shared` go with a `command`, not a `url`".into());
         }
@@ -234,14 +245,18 @@ impl UpstreamFile {
         }
         let beside = |path: &Option<PathBuf>| path.as_ref().map(|path| super::source::absolute(folder, path));
         let tls = UpstreamTls { ca: beside(&self.tls.ca), cert: beside(&self.tls.cert), key: beside(&self.tls.key) };
-        Ok(Remote { url, headers, forward_headers, transport: self.transport, tls })
+        let has_authorization = headers.contains_key(header::AUTHORIZATION);
+        let oauth = self.oauth.as_ref().map(|oauth| oauth.check(&url, has_authorization, folder)).transpose()?;
+        Ok(Remote { login: login(&url), oauth, url, headers, forward_headers, transport: self.transport, tls })
     }
 
     fn program(&self, folder: &Path, inherit_env: bool) -> Result<Program, String> {
         let for_urls =
             !self.headers.is_empty() || !self.forward_headers.is_empty() || self.tls != UpstreamTls::default();
-        if for_urls || self.transport != Transport::Auto {
-            return Err("`headers`, `forward_headers`, `transport` and `tls` go with a `url`, not a `command`".into());
+        if for_urls || self.oauth.is_some() || self.transport != Transport::Auto {
+            return Err(
+                "`headers`, `forward_headers`, `transport`, `tls` and `oauth` go with a `url`, not a `command`".into(),
+            );
         }
         Ok(Program {
             command: self.command.iter().map(|word| word.as_str().to_owned()).collect(),

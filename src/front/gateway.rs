@@ -12,10 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Exchange, dispatch};
-use crate::config::Config;
+use crate::config::{Config, File};
 use crate::gate::{Gate, Inbound};
+use crate::oauth::Verifier;
 use crate::results::Spool;
-use crate::upstream::Link;
+use crate::upstream::{Link, collector};
 
 pub struct Gateway {
     gate: Gate,
@@ -33,13 +34,16 @@ pub struct Gateway {
 pub(super) struct Live {
     pub config: Arc<Config>,
     pub links: BTreeMap<String, Arc<Link>>,
+    pub verifier: Option<Arc<Verifier>>,
 }
 
 impl Gateway {
     pub async fn start(config: Config) -> anyhow::Result<Arc<Self>> {
         config.require_upstreams()?;
-        let gate =
+        let mut gate =
             Gate::open(&config).await.with_context(|| format!("can't open the state in {}", config.state.display()))?;
+        let tracer = config.file.traces.as_ref().map(|traces| collector::tracer(traces, &gate.metrics));
+        gate.tracer = tracer.transpose().map_err(|problem| anyhow!(problem))?;
         let live = Live::new(config, None, gate.results.spool())?;
         Ok(Arc::new(Self {
             gate,
@@ -106,6 +110,13 @@ impl Gateway {
         }
         futures_util::future::join_all(self.live().links.values().map(|link| link.close())).await;
         self.gate.close().await;
+        if let Some(tracer) = &self.gate.tracer {
+            tracer.flush().await;
+        }
+    }
+
+    pub(super) fn verifier(&self) -> Option<Arc<Verifier>> {
+        self.live.load().verifier.clone()
     }
 
     pub(super) fn live(&self) -> Arc<Live> {
@@ -134,6 +145,11 @@ impl Live {
             };
             links.insert(name.clone(), link);
         }
-        Ok(Self { config: Arc::new(config), links })
+        let same = |old: &File| old.oauth == config.file.oauth && old.public_url == config.file.public_url;
+        let verifier = match old.filter(|old| same(&old.config.file)) {
+            Some(old) => old.verifier.clone(),
+            None => Verifier::start(&config.file),
+        };
+        Ok(Self { config: Arc::new(config), links, verifier })
     }
 }

@@ -104,7 +104,7 @@ impl Relay<'_> {
                 self.watch.resumable();
             }
             self.send(event, None);
-            if self.call.identity().revoked.is_cancelled() {
+            if self.call.identity().revoked.is_cancelled() && !self.call.caller().has_token() {
                 return Err(Stop::Revoked.into());
             }
         }

@@ -77,6 +77,7 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
         ("redis", a.redis == b.redis),
         ("audit", a.audit == b.audit),
         ("log", a.log == b.log),
+        ("traces", a.traces == b.traces),
     ]
     .into_iter()
     .find_map(|(key, same)| (!same).then_some(key))

@@ -86,7 +86,7 @@ impl<'a> Watch<'a> {
                 () = self.identity.revoked.cancelled(), if self.standing => return Err(Stop::Revoked),
                 () = self.out.gone(), if self.ends_with_client => return Err(Stop::Left),
                 done = &mut work => return Ok(done),
-                () = self.identity.revoked.cancelled(), if !self.standing => return Err(Stop::Revoked),
+                () = self.identity.revoked.cancelled(), if !self.standing && !self.identity.caller.has_token() => return Err(Stop::Revoked),
                 () = shutdown.cancelled() => return Err(Stop::Shutdown),
                 () = maybe(cancellation.map(Signal::cancelled)) => self.cancel(),
                 () = maybe(alarm.map(sleep_until)) => match self.detach.take_if(|_| alarm == detach) {

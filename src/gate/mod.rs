@@ -22,6 +22,7 @@ mod seal;
 mod settle;
 mod stakes;
 mod tools;
+mod trace;
 mod wording;
 
 use std::sync::Arc;
@@ -45,7 +46,7 @@ use crate::config::Config;
 use crate::limit::{Budgets, Freezes, Limiter};
 use crate::results::Results;
 use crate::store::{self, Location, Store};
-use crate::telemetry::Metrics;
+use crate::telemetry::{Metrics, Tracer};
 
 pub struct Gate {
     pub store: Store,
@@ -58,6 +59,7 @@ pub struct Gate {
     pub freezes: Freezes,
     pub desk: Desk,
     pub results: Results,
+    pub tracer: Option<Tracer>,
     pub metrics: Metrics,
     pub seal: Seal,
     repeats: Repeats,
@@ -93,6 +95,7 @@ impl Gate {
             desk,
             results,
             log,
+            tracer: None,
             metrics: Metrics::new()?,
             seal: Seal::new(&store.secret().await?),
             repeats: Repeats::new(&store),

@@ -60,7 +60,7 @@ impl Gate {
             ..audit::End::new(call.id, ending.outcome, duration)
         };
         self.journal.end(&end, &call.config.masker);
-        self.count(call, ending.outcome);
+        self.count(call, ending.outcome, ending.upstream_time);
         let upstream = [call.upstream().name.as_str()];
         if let Some(time) = ending.upstream_time {
             self.metrics.upstream_time.with_label_values(&upstream).observe(time.as_secs_f64());
@@ -94,7 +94,7 @@ impl Gate {
             };
             let end = audit::End { error, ..audit::End::new(call.id, outcome, call.started.elapsed()) };
             self.journal.refuse(&entry, &end, &call.config.masker).await;
-            self.count(call, outcome);
+            self.count(call, outcome, None);
             // Refusals by the plan come in floods, which would push real calls out of the capture quota.
             if !matches!(refusal, Refusal::RateLimited { .. } | Refusal::Busy { .. }) {
                 self.capture(call, CaptureKind::Request, call.message().map(Message::text));
@@ -137,11 +137,12 @@ impl Gate {
         }
     }
 
-    fn count(&self, call: &Call, outcome: Outcome) {
+    fn count(&self, call: &Call, outcome: Outcome, upstream_time: Option<Duration>) {
         let known = call.known.as_deref().filter(|_| call.method() == Method::ToolsCall);
         let tool = known.map_or("", |known| known.label.get_or_init(|| self.metrics.tool_label(&known.tool.name)));
         let labels = [call.upstream().name.as_str(), call.method().as_str(), tool, outcome.as_str()];
         self.metrics.calls.with_label_values(&labels).inc();
+        self.trace(call, tool, outcome, upstream_time);
     }
 }
 

@@ -20,6 +20,10 @@ impl Refusal {
                 "Not run: Tidegate refused the request: {}.\nCorrect that and send it again. Do not resend it unchanged.",
                 text::visible(cause)
             ),
+            Self::Unauthenticated { cause, challenge, .. } if challenge.contains("resource_metadata") => format!(
+                "Not run: {cause}.\nAsk the user to sign in to this server from their MCP client. \
+                 Do not guess tokens or retry with this one."
+            ),
             Self::Unauthenticated { cause, .. } => format!(
                 "Not run: {cause}.\nAsk the gateway's operator for a key, and send it as `Authorization: Bearer tg_…`. \
                  Do not guess keys or retry with this one."
@@ -42,7 +46,8 @@ impl Refusal {
             ),
             Self::Revoked => format!(
                 "Not run: the key was revoked, replaced or expired while {name} waited.\n\
-                 Ask the gateway's operator for a new one. Do not retry with this key."
+                 Ask the gateway's operator for a new one; with OAuth, call again once the client has a new token. \
+                 Do not retry with this key."
             ),
             Self::RateLimited { rule, rate, wait } => format!(
                 "Not run: {name} is over the rate limit of {rate}, set by {}.\n\

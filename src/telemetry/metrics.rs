@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
-    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Opts, Registry, Result,
-    TextEncoder,
+    Gauge, GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    Result, TextEncoder,
 };
 
 /// Tools past this many share the label `other`.
@@ -33,6 +33,7 @@ pub struct Metrics {
     pub journal_writable: IntGauge,
     pub store_up: IntGauge,
     pub limits_degraded: IntGauge,
+    pub spans_dropped: IntCounter,
 }
 
 impl Metrics {
@@ -47,12 +48,15 @@ impl Metrics {
             HistogramOpts::new("upstream_seconds", "Time from sending a request to having its response.")
                 .buckets(vec![0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0]);
         let budget_used = Opts::new("budget_used_ratio", "The share of a budget that its fullest scope has used.");
+        let reloads = counters("config_reloads_total", "Attempts to reload the config.", &["result"])?;
+        // A counter that first appears at 1 shows no increase, so an alert would miss the first failure.
+        reloads.with_label_values(&["failed"]).reset();
         Ok(Self {
             calls: counters("calls_total", "Requests, refused ones too.", &["upstream", "method", "tool", "outcome"])?,
             overhead: add(&registry, Histogram::with_opts(overhead))?,
             upstream_time: add(&registry, HistogramVec::new(upstream_time, &["upstream"]))?,
             cuts: counters("results_cut_total", "Results that were shortened.", &["upstream"])?,
-            reloads: counters("config_reloads_total", "Attempts to reload the config.", &["result"])?,
+            reloads,
             held: gauge("calls_held", "Calls that this process is holding.")?,
             streams: gauge("streams_open", "Standing streams that this process has open.")?,
             approvals_pending: gauge("approvals_pending", "Approvals waiting for a decision, in all processes.")?,
@@ -64,6 +68,7 @@ impl Metrics {
             )?,
             store_up: gauge("store_up", "0 while the store does not answer.")?,
             limits_degraded: gauge("limits_degraded", "1 while Redis is down and rate limits are per replica.")?,
+            spans_dropped: add(&registry, IntCounter::new("spans_dropped_total", "Spans that no collector took."))?,
             tools: Mutex::default(),
             registry,
         })

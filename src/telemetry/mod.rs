@@ -1,8 +1,10 @@
-//! What operators see of a running gateway besides its audit log: metrics and the process log.
+//! What operators see of a running gateway besides its audit log: metrics, traces and the process log.
 
 mod metrics;
+mod trace;
 
 pub use metrics::{Counted, Metrics};
+pub use trace::Tracer;
 
 use crate::config::LogFormat;
 

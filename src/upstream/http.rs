@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
 use http_body_util::Full;
 use url::{Position, Url};
 
+use super::oauth::Credential;
 use super::{Body, Events, Failure, Pool, Response};
 use crate::config::Remote;
 use crate::gate::Cleared;
@@ -21,6 +22,7 @@ pub struct Http {
     path: ArcSwap<Uri>,
     headers: HeaderMap,
     pool: Pool,
+    credential: Credential,
     spool: Spool,
 }
 
@@ -37,6 +39,7 @@ impl Http {
         Ok(Self {
             path: ArcSwap::from_pointee(path_of(&url).ok_or("the URL's path is not valid")?),
             pool: Pool::new(&url, &remote.tls)?,
+            credential: Credential::new(remote),
             spool: spool.clone(),
             headers,
             url,
@@ -44,10 +47,11 @@ impl Http {
     }
 
     pub async fn send(&self, cleared: Cleared, masker: &Masker) -> Result<Response, Failure> {
-        let mut response = self.pool.send(self.request(&cleared)).await?;
+        let send = || self.credential.send(&self.pool, masker, || self.request(&cleared));
+        let mut response = send().await?;
         if response.status().is_redirection() {
             self.follow(&response)?;
-            response = Box::pin(self.pool.send(self.request(&cleared))).await?;
+            response = Box::pin(send()).await?;
         }
         let (head, body) = response.into_parts();
         let status = head.status;

@@ -2,12 +2,16 @@
 //!
 //! Every transport answers in the shape of Streamable HTTP: a status, headers, and one message or a stream of them.
 
+pub mod collector;
+mod fetch;
 mod http;
+pub mod oauth;
 mod pool;
 pub mod tls;
 
 use ::http::{HeaderMap, StatusCode};
 
+pub use self::fetch::{fetch, fetch_up_to};
 pub use self::pool::{Body, Pool};
 use crate::config::{Target, Upstream};
 use crate::gate::Cleared;

@@ -19,7 +19,7 @@ use self::callers::Callers;
 pub use self::callers::presented;
 use super::{Gateway, Listener, edge};
 use crate::config::{Config, Upstream};
-use crate::gate::{Inbound, Mirror, Refusal, Verb, Visitor};
+use crate::gate::{Inbound, Mirror, Refusal, Reply, Verb, Visitor};
 use crate::limit::Space;
 use crate::mcp::{MAX_MESSAGE, Salvage};
 use crate::units::Size;
@@ -100,7 +100,9 @@ impl Front {
         }
         let upstream = upstream_at(head.uri.path(), config);
         if !head.uri.path().starts_with("/mcp") {
-            return Err(no_such_endpoint());
+            let verifier = self.gateway.verifier().filter(|_| head.method == http::Method::GET);
+            let message = verifier.and_then(|it| it.resource.metadata(head.uri.path())).ok_or_else(no_such_endpoint)?;
+            return Ok(body::own(Reply { status: StatusCode::OK, headers: HeaderMap::new(), message }));
         }
         let identity = self.callers.authenticate(&self.gateway, head, peer, config).await?;
         let failed = |arrival: &mut Arrival, refusal| {

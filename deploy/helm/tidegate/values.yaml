@@ -1,0 +1,56 @@
+image:
+  # Build deploy/Dockerfile and push it to a registry of yours.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  pullSecrets: []
+
+# More than one needs `config.store`, and `config.redis` or `config.rate_limits`.
+replicas: 1
+
+# tidegate.yaml. The chart sets `listen`, `admin` and `tls`, and adds the services' names to `hosts`.
+# Running pods take up a change by themselves; one that needs a restart rolls them.
+config:
+  upstreams: {}
+  log: json
+  limits:
+    # Time for the service to stop sending to a pod that is leaving.
+    drain_delay: 5s
+
+# Files beside tidegate.yaml, by name, for `include` or `tls.ca`.
+files: {}
+
+# A Secret whose keys become the variables that the config names, as in ${DATABASE_URL}.
+envSecret: ""
+
+# A kubernetes.io/tls Secret for both ports. A renewed one is taken up without a restart.
+# Without it, set `config.plain_http: true`.
+tlsSecret: ""
+
+# Each pod's volume holds its audit journal, and with no `config.store` all other state too.
+journal:
+  size: 10Gi
+  storageClass: ""
+
+service:
+  type: ClusterIP
+  annotations: {}
+  # ClientIP, if there are `command` upstreams or legacy SSE on either side.
+  sessionAffinity: None
+
+# For the Prometheus operator.
+podMonitor:
+  enabled: false
+  labels: {}
+  tlsConfig: {}
+
+# Longer than `config.limits.drain_delay` and `config.limits.drain` together.
+terminationGracePeriodSeconds: 45
+
+resources:
+  requests: { cpu: 100m, memory: 128Mi }
+  limits: { memory: 1Gi }
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

@@ -1,0 +1,170 @@
+//! OAuth settings: the issuer of callers' tokens, and how Tidegate gets its own for an upstream.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use url::{Host, Url};
+
+use super::source::absolute;
+use super::{File, Template};
+
+/// Accept access tokens from this issuer, beside keys. It needs `public_url`.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CallerOAuth {
+    /// Exactly as in the tokens' `iss`.
+    pub issuer: String,
+    /// Where the signing keys are. Default: where the issuer's metadata says.
+    #[schemars(with = "Option<String>")]
+    pub jwks_url: Option<Url>,
+    /// A name for the whole gateway in `aud`, for an issuer that can't put its URL there.
+    pub audience: Option<String>,
+    /// Scopes that every token must have.
+    #[serde(default)]
+    pub scopes: Vec<String>,
+    /// The claim that lists the caller's groups; dots lead into objects. Default: `groups`.
+    pub groups_claim: Option<String>,
+    /// The claim that names the person, as `--owner` does for a key. Default: `sub`.
+    pub owner_claim: Option<String>,
+    /// The plan of each subject. Default: `default`.
+    pub plan: Option<String>,
+    /// PEM certificates to trust for the issuer in place of the system's.
+    pub ca: Option<PathBuf>,
+}
+
+/// How Tidegate gets tokens for an upstream. `tidegate login` usually needs none of this.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UpstreamOAuth {
+    pub grant: Grant,
+    /// The only issuer to deal with. It is required with `client_secret`.
+    pub issuer: Option<String>,
+    /// A client that was registered beforehand, or the URL of a client metadata document.
+    pub client_id: Option<Template>,
+    pub client_secret: Option<Template>,
+    /// Scopes to ask for, beside those that the upstream demands.
+    pub scopes: Vec<String>,
+    /// The port in `http://127.0.0.1:PORT/callback`, if the client was registered with one. Default: any free port.
+    pub redirect_port: Option<u16>,
+    /// PEM certificates to trust for the issuer in place of the system's.
+    pub ca: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// A person signs in with `tidegate login`.
+    #[default]
+    Login,
+    /// Tidegate signs in as itself.
+    ClientCredentials,
+}
+
+/// Where an upstream's login is kept, and the command that puts it there.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct LoginPlace {
+    pub file: PathBuf,
+    pub command: String,
+}
+
+impl CallerOAuth {
+    pub(super) fn check(&self, file: &File) -> Result<(), String> {
+        if !file.public_url.as_ref().is_some_and(is_confidential) {
+            return Err("`oauth` needs `public_url`, the https address that tokens name as their audience".into());
+        }
+        check_issuer(&self.issuer)?;
+        if self.jwks_url.as_ref().is_some_and(|url| !is_confidential(url)) {
+            return Err("`oauth.jwks_url` must be https, unless it is on loopback".into());
+        }
+        if self.audience.as_ref().is_some_and(String::is_empty) {
+            return Err("`oauth.audience` is empty; name the gateway, or leave it out".into());
+        }
+        if let Some(plan) = self.plan.as_ref().filter(|plan| *plan != "default" && !file.plans.contains_key(*plan)) {
+            return Err(format!("`oauth.plan` names `{plan}`, which is not under `plans`"));
+        }
+        check_scopes(&self.scopes)
+    }
+}
+
+impl UpstreamOAuth {
+    pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.client_id.iter().chain(&self.client_secret)
+    }
+
+    /// These settings for the upstream at `url`, with paths made absolute.
+    pub(super) fn check(&self, url: &Url, has_authorization: bool, folder: &Path) -> Result<Self, String> {
+        if has_authorization {
+            return Err("it has both `oauth` and an Authorization header; keep one".into());
+        }
+        if !is_confidential(url) {
+            return Err("with `oauth`, its `url` must be https, unless it is on loopback".into());
+        }
+        if self.grant == Grant::ClientCredentials && self.client_secret.is_none() {
+            return Err("`grant: client_credentials` needs `issuer`, `client_id` and `client_secret`".into());
+        }
+        // Otherwise the upstream would choose who is sent the secret.
+        if self.client_secret.is_some() && (self.issuer.is_none() || self.client_id.is_none()) {
+            return Err("`oauth.client_secret` needs `client_id`, and the `issuer` that gave it out".into());
+        }
+        self.issuer.as_deref().map_or(Ok(()), check_issuer)?;
+        check_scopes(&self.scopes)?;
+        Ok(Self { ca: self.ca.as_ref().map(|path| absolute(folder, path)), ..self.clone() })
+    }
+}
+
+impl LoginPlace {
+    /// A login goes with the URL, so it serves every config that names it. `arguments` follow `tidegate login`.
+    pub(super) fn new(url: &Url, state: &Path, state_is_given: bool, arguments: &[&str]) -> Self {
+        let mut command = String::new();
+        if state_is_given {
+            command = format!("TIDEGATE_STATE={} ", shell_word(&state.to_string_lossy()));
+        }
+        command.push_str("tidegate login");
+        command.extend(arguments.iter().map(|word| format!(" {}", shell_word(word))));
+        Self { file: state.join("logins").join(hex::encode(&Sha256::digest(url.as_str())[..16]) + ".json"), command }
+    }
+}
+
+/// Whether the network can't read what is sent there.
+pub fn is_confidential(url: &Url) -> bool {
+    url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    }
+}
+
+/// Whether this is one scope by RFC 6749, which also makes it safe inside a quoted header parameter.
+pub fn is_scope(text: &str) -> bool {
+    (1..=256).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+}
+
+fn check_issuer(issuer: &str) -> Result<(), String> {
+    match Url::parse(issuer) {
+        Ok(url) if is_confidential(&url) && url.query().is_none() && url.fragment().is_none() => Ok(()),
+        _ => Err("`oauth.issuer` must be an https URL with no query, such as https://login.example.com".into()),
+    }
+}
+
+fn check_scopes(scopes: &[String]) -> Result<(), String> {
+    match scopes.iter().find(|scope| !is_scope(scope)) {
+        Some(scope) => {
+            Err(format!("`{scope}` in `oauth.scopes` is not one scope; write a list, such as [read, write]"))
+        }
+        None => Ok(()),
+    }
+}
+
+fn shell_word(word: &str) -> String {
+    match word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,197 @@
+//! A person's sign-in to an upstream: the authorization code flow with PKCE.
+
+use std::collections::HashMap;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::challenge::Challenge;
+use super::discovery::{Metadata, Resource, follow};
+use super::saved::{self, Login};
+use super::token::{Client, Error, complaint, widen};
+use super::{canonical, tls_for};
+use crate::config::oauth::is_confidential;
+use crate::config::{Grant, Remote, UpstreamOAuth};
+use crate::mcp::headers;
+use crate::text;
+use crate::upstream::fetch;
+
+/// A sign-in that waits for the browser to come back.
+pub struct SignIn {
+    /// Where the person must go.
+    pub url: Url,
+    /// Comes back as `state`, and so tells this sign-in's redirect from any other request.
+    pub state: String,
+    verifier: String,
+    redirect: String,
+    must_name_issuer: bool,
+    remote: Remote,
+    login: Login,
+}
+
+impl SignIn {
+    /// Finds the issuer and registers with it. `redirect` is where the caller listens for the browser.
+    pub async fn start(remote: &Remote, redirect: &str, more_scopes: &[String]) -> Result<Self, String> {
+        let settings = remote.oauth.clone().unwrap_or_default();
+        if settings.grant == Grant::ClientCredentials || remote.headers.contains_key(header::AUTHORIZATION) {
+            return Err("its credential is in the config, so a login would not be used".into());
+        }
+        if !is_confidential(&remote.url) {
+            return Err("a token would cross the network in the clear; use its https address".into());
+        }
+        let challenge = provoke(remote).await.unwrap_or_default();
+        let named = challenge.resource_metadata.as_deref();
+        let resource = Resource::find(&remote.url, named, |url| tls_for(remote, url.as_str())).await?;
+        let issuer = find_issuer(remote, &settings, resource.as_ref()).await?;
+        if !issuer.code_challenge_methods_supported.iter().any(|method| method == "S256") {
+            return Err(format!("its issuer, {}, does not offer PKCE with S256", issuer.issuer));
+        }
+        let mut url = issuer.authorization_endpoint.clone().ok_or("its issuer has no page to sign in on")?;
+
+        let earlier = saved::read(&remote.login.file);
+        let client = match Client::configured(&settings, &issuer).transpose()? {
+            Some(client) => check_binding(client, &settings, &issuer, earlier.as_ref())?,
+            None => register(remote, &issuer, redirect).await?,
+        };
+        let mut scopes = earlier.filter(|it| it.issuer == issuer.issuer).map(|it| it.scopes).unwrap_or_default();
+        let chosen = [settings.scopes.as_slice(), more_scopes].concat();
+        widen(&mut scopes, &chosen);
+        widen(&mut scopes, &challenge.scopes);
+        if let Some(resource) = resource.as_ref().filter(|_| challenge.scopes.is_empty() && settings.scopes.is_empty())
+        {
+            widen(&mut scopes, &resource.scopes_supported);
+        }
+        // Asked for alone, it would take the place of the issuer's default scopes.
+        if !scopes.is_empty() && issuer.scopes_supported.iter().any(|scope| scope == "offline_access") {
+            widen(&mut scopes, &["offline_access".into()]);
+        }
+
+        let resource = resource.map_or_else(|| canonical(&remote.url), |found| found.resource);
+        let (state, verifier) = (unguessable()?, unguessable()?);
+        let fields = [
+            ("response_type", "code"),
+            ("client_id", &client.id),
+            ("redirect_uri", redirect),
+            ("state", &state),
+            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
+            ("code_challenge_method", "S256"),
+            ("resource", &resource),
+            ("scope", &scopes.join(" ")),
+        ];
+        url.query_pairs_mut().extend_pairs(fields.iter().filter(|(_, value)| !value.is_empty()));
+        Ok(Self {
+            url,
+            state,
+            verifier,
+            redirect: redirect.to_owned(),
+            must_name_issuer: issuer.authorization_response_iss_parameter_supported,
+            remote: remote.clone(),
+            login: Login { issuer: issuer.issuer, resource, client, scopes, token: None },
+        })
+    }
+
+    /// Takes the query of the redirect that carried `state`, and saves the login.
+    pub async fn finish(self, query: &HashMap<String, String>) -> Result<(), String> {
+        let Self { mut login, remote, .. } = self;
+        // RFC 9207. Nothing else in a response from another issuer is acted on, or even shown.
+        if query.get("iss").map_or(self.must_name_issuer, |issuer| *issuer != login.issuer) {
+            return Err(format!("the answer does not name {} as its issuer, so it was not used", login.issuer));
+        }
+        let Some(code) = query.get("code").filter(|_| !query.contains_key("error")) else {
+            let said: Vec<_> =
+                ["error", "error_description"].iter().filter_map(|key| query.get(*key).cloned()).collect();
+            return Err(format!(
+                "the issuer did not sign you in ({})",
+                text::visible(text::head(&said.join(": "), 300))
+            ));
+        };
+        let fields = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("code_verifier", &self.verifier),
+            ("redirect_uri", &self.redirect),
+            ("resource", &login.resource),
+        ];
+        let token = login.client.request(&fields, &tls_for(&remote, login.client.token_endpoint.as_str())).await;
+        login.token = Some(token.map_err(|(Error::Refused(cause) | Error::Unavailable(cause))| cause)?);
+        if remote.oauth.as_ref().is_some_and(|settings| settings.client_id.is_some()) {
+            // A configured secret is read from the config at each renewal, so that it can be rotated there.
+            login.client.secret = None;
+        }
+        saved::lock(&remote.login.file).await?.write(login).await
+    }
+}
+
+/// Sends a ping with no token, to hear what the server asks for.
+async fn provoke(remote: &Remote) -> Option<Challenge> {
+    let mut headers = remote.headers.clone();
+    headers.insert(header::CONTENT_TYPE, headers::JSON);
+    headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    let ping = r#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#;
+    Challenge::of(fetch(&remote.url, &remote.tls, headers, Some(ping.into())).await.ok()?.headers())
+}
+
+async fn find_issuer(remote: &Remote, settings: &UpstreamOAuth, found: Option<&Resource>) -> Result<Metadata, String> {
+    let offered = found.map(|resource| resource.authorization_servers.as_slice()).unwrap_or_default();
+    let issuer = match (&settings.issuer, offered.first()) {
+        (Some(issuer), Some(other)) if !offered.contains(issuer) => {
+            return Err(format!("its issuer is `{}`, not the `oauth.issuer` in the config", text::clip(other, 200)));
+        }
+        (Some(issuer), _) => issuer,
+        (None, Some(issuer)) => follow(&remote.url, issuer).map(|_| issuer)?,
+        (None, None) => {
+            let own = Metadata::find(&remote.url.origin().ascii_serialization(), &remote.tls).await?;
+            return Ok(own.unwrap_or_else(|| Metadata::assumed(&remote.url)));
+        }
+    };
+    Metadata::require(issuer, &tls_for(remote, issuer)).await
+}
+
+/// A client id belongs to the issuer that it was first used with, unless it is the URL of a metadata document.
+fn check_binding(
+    client: Client,
+    settings: &UpstreamOAuth,
+    issuer: &Metadata,
+    earlier: Option<&Login>,
+) -> Result<Client, String> {
+    match earlier.filter(|earlier| earlier.client.id == client.id && earlier.issuer != issuer.issuer) {
+        Some(earlier) if settings.issuer.is_none() && !client.id.starts_with("https://") => Err(format!(
+            "its issuer was {} and is now {}; if the client is registered there, set `oauth.issuer`",
+            earlier.issuer, issuer.issuer
+        )),
+        _ => Ok(client),
+    }
+}
+
+/// RFC 7591. Each sign-in registers anew: its redirect has a new port, and issuers forget idle clients.
+async fn register(remote: &Remote, issuer: &Metadata, redirect: &str) -> Result<Client, String> {
+    let advice = "if it uses OAuth, register a client with its issuer and set `oauth.client_id`";
+    let endpoint = issuer.registration_endpoint.as_ref().ok_or(format!("its issuer registers no clients; {advice}"))?;
+    let offered = &issuer.token_endpoint_auth_methods_supported;
+    let method =
+        ["none", "client_secret_basic", "client_secret_post"].into_iter().find(|it| offered.iter().any(|o| o == it));
+    let request = json!({
+        "client_name": "Tidegate",
+        "application_type": "native",
+        "redirect_uris": [redirect],
+        "grant_types": ["authorization_code", "refresh_token"],
+        "response_types": ["code"],
+        "token_endpoint_auth_method": method.unwrap_or("none"),
+    });
+    let headers = HeaderMap::from_iter([(header::CONTENT_TYPE, headers::JSON), (header::ACCEPT, headers::JSON)]);
+    let reply = fetch(endpoint, &tls_for(remote, endpoint.as_str()), headers, Some(request.to_string().into())).await?;
+    let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    let Some(id) = answer["client_id"].as_str().filter(|_| reply.status().is_success()) else {
+        return Err(format!("{endpoint} did not register Tidegate ({}); {advice}", complaint(&reply)));
+    };
+    Client::new(id, answer["client_secret"].as_str(), answer["token_endpoint_auth_method"].as_str().or(method), issuer)
+}
+
+fn unguessable() -> Result<String, String> {
+    let mut bytes = [0; 32];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| "the system gives no random bytes")?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}

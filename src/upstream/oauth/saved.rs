@@ -1,0 +1,68 @@
+//! A login on disk, which every process on the state folder shares.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+use super::token::{Client, Token};
+use crate::audit::{private_file, private_folder};
+
+/// Longer than a token request may take, and so than any live process holds the lock.
+const LOCK_WAIT: Duration = Duration::from_secs(15);
+
+#[derive(Serialize, Deserialize)]
+pub struct Login {
+    pub issuer: String,
+    pub resource: String,
+    pub client: Client,
+    /// Those that were asked for, and those that the upstream has demanded since. The next login asks for all.
+    pub scopes: Vec<String>,
+    /// `None` once the issuer has ended the login.
+    pub token: Option<Token>,
+}
+
+/// The right to change a login. An issuer may revoke a login whose refresh token is used twice.
+pub struct Locked {
+    path: PathBuf,
+    _lock: File,
+}
+
+/// A file that is missing or damaged is no login, and signing in again mends it.
+pub fn read(path: &Path) -> Option<Login> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+pub async fn lock(path: &Path) -> Result<Locked, String> {
+    let fault = |error: io::Error| format!("can't lock {}: {error}", path.display());
+    path.parent().map_or(Ok(()), private_folder).map_err(fault)?;
+    let file = private_file().truncate(false).open(path.with_extension("lock")).map_err(fault)?;
+    let start = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Locked { path: path.to_owned(), _lock: file }),
+            Err(TryLockError::WouldBlock) if start.elapsed() < LOCK_WAIT => {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            Err(error) => return Err(fault(error.into())),
+        }
+    }
+}
+
+impl Locked {
+    pub async fn write(self, login: Login) -> Result<(), String> {
+        let path = self.path.clone();
+        let written = tokio::task::spawn_blocking(move || self.replace(&login)).await.map_err(io::Error::other);
+        written.flatten().map_err(|error| format!("can't save the login in {}: {error}", path.display()))
+    }
+
+    fn replace(&self, login: &Login) -> io::Result<()> {
+        let next = self.path.with_extension("next");
+        let mut file = private_file().truncate(true).open(&next)?;
+        file.write_all(&serde_json::to_vec(login)?)?;
+        file.sync_all()?;
+        fs::rename(next, &self.path)
+    }
+}

@@ -1,0 +1,134 @@
+//! Asking an issuer's token endpoint for a token.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
+use jsonwebtoken::get_current_timestamp as now;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use url::{Url, form_urlencoded};
+
+use super::Metadata;
+use crate::config::oauth::is_scope;
+use crate::config::{UpstreamOAuth, UpstreamTls};
+use crate::mcp::headers;
+use crate::text;
+use crate::upstream::fetch;
+
+const MAX_TOKEN: usize = 16 << 10;
+const MAX_SCOPES: usize = 100;
+/// A token is renewed this many seconds early, or halfway through a shorter life.
+const EARLY: u64 = 60;
+
+/// Tidegate as one issuer knows it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Client {
+    pub id: String,
+    pub secret: Option<String>,
+    /// Whether the secret goes in the form, and not in an Authorization header.
+    pub posts_secret: bool,
+    pub token_endpoint: Url,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Token {
+    pub access: String,
+    pub refresh: Option<String>,
+    /// In seconds since 1970, since other processes read it and laptops sleep.
+    renew_at: Option<u64>,
+}
+
+pub enum Error {
+    /// Asking the same again will not help.
+    Refused(String),
+    Unavailable(String),
+}
+
+impl Client {
+    pub fn new(id: &str, secret: Option<&str>, method: Option<&str>, issuer: &Metadata) -> Result<Self, String> {
+        let offers = |method: &str| issuer.token_endpoint_auth_methods_supported.iter().any(|it| it == method);
+        Ok(Self {
+            id: id.to_owned(),
+            secret: secret.filter(|_| method != Some("none")).map(str::to_owned),
+            posts_secret: match method {
+                Some(method) => method == "client_secret_post",
+                None => offers("client_secret_post") && !offers("client_secret_basic"),
+            },
+            token_endpoint: issuer.token_endpoint.clone().ok_or("the issuer names no token endpoint")?,
+        })
+    }
+
+    pub fn configured(settings: &UpstreamOAuth, issuer: &Metadata) -> Option<Result<Self, String>> {
+        let secret = settings.client_secret.as_ref().map(|secret| secret.as_str());
+        Some(Self::new(settings.client_id.as_ref()?.as_str(), secret, None, issuer))
+    }
+
+    /// Fields with no value are left out.
+    pub async fn request(&self, fields: &[(&str, &str)], tls: &UpstreamTls) -> Result<Token, Error> {
+        let mut headers = HeaderMap::from_iter([
+            (header::CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded")),
+            (header::ACCEPT, headers::JSON),
+        ]);
+        let mut fields = fields.to_vec();
+        match self.secret.as_deref() {
+            Some(secret) if !self.posts_secret => {
+                let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
+                let pair = BASE64_STANDARD.encode(format!("{}:{}", encoded(&self.id), encoded(secret)));
+                headers.extend(format!("Basic {pair}").parse().ok().map(|value| (header::AUTHORIZATION, value)));
+            }
+            secret => fields.extend([("client_id", self.id.as_str()), ("client_secret", secret.unwrap_or_default())]),
+        }
+        fields.retain(|(_, value)| !value.is_empty());
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let reply = fetch(&self.token_endpoint, tls, headers, Some(form.into())).await.map_err(Error::Unavailable)?;
+        let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+        if let Some(token) = Token::of(&answer).filter(|_| reply.status().is_success()) {
+            return Ok(token);
+        }
+        // Some issuers send their errors with 200.
+        let is_final = matches!(reply.status(), StatusCode::OK | StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED);
+        let cause = format!("the issuer gave no bearer token ({})", complaint(&reply));
+        Err(if is_final && answer["error"].is_string() { Error::Refused(cause) } else { Error::Unavailable(cause) })
+    }
+}
+
+impl Token {
+    fn of(answer: &Value) -> Option<Self> {
+        let fits = |token: &&str| (1..=MAX_TOKEN).contains(&token.len()) && HeaderValue::from_str(token).is_ok();
+        let token = |name: &str| answer[name].as_str().filter(fits).map(str::to_owned);
+        if answer["token_type"].as_str().is_some_and(|kind| !kind.eq_ignore_ascii_case("bearer")) {
+            return None;
+        }
+        let life = answer["expires_in"].as_u64().or_else(|| answer["expires_in"].as_str()?.parse().ok());
+        Some(Self {
+            access: token("access_token")?,
+            refresh: token("refresh_token"),
+            renew_at: life.filter(|life| *life > 0).map(|life| now().saturating_add(life - EARLY.min(life / 2))),
+        })
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.renew_at.is_some_and(|moment| moment <= now())
+    }
+}
+
+/// The status and OAuth error code of a reply. Its description is left out: it can quote what was sent, and this
+/// text reaches models.
+pub fn complaint(reply: &Response<Bytes>) -> String {
+    let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    match answer["error"].as_str() {
+        Some(code) => format!("HTTP {}, {}", reply.status().as_u16(), text::visible(text::head(code, 40))),
+        None => format!("HTTP {}", reply.status().as_u16()),
+    }
+}
+
+/// Adds the well-formed scopes that are new, and says whether there were any.
+pub fn widen(scopes: &mut Vec<String>, more: &[String]) -> bool {
+    let known = scopes.len();
+    for scope in more {
+        if is_scope(scope) && scopes.len() < MAX_SCOPES && !scopes.contains(scope) {
+            scopes.push(scope.clone());
+        }
+    }
+    scopes.len() > known
+}
