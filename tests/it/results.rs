@@ -177,7 +177,8 @@ async fn assert_rows_were_cut(client: &Client, result: &Value) {
     let notice = result["structuredContent"]["tidegate_notice"]
         .as_str()
         .unwrap_or_else(|| panic!("{:.600}", result.to_string()));
-    assert!(pages(client, result_id(notice)).await == json!({ "rows": vec![7; 50_000] }).to_string());
+    let whole = json!({ "rows": vec![7; 50_000] }).to_string();
+    assert!(pages(client, result_id(notice)).await == whole);
 }
 
 #[tokio::test]
