@@ -3,6 +3,7 @@
 pub mod lint;
 mod mock;
 mod recording;
+pub mod replay;
 pub mod report;
 mod sheet;
 

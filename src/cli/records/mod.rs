@@ -2,6 +2,7 @@
 
 mod log;
 mod mock;
+mod replay;
 mod report;
 mod selection;
 
@@ -12,18 +13,21 @@ use super::Context;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show calls from the audit log, check its hash chain, or export it
-    Log(log::Args),
+    Log(Box<log::Args>),
     /// Show what the recorded calls say about the tools
-    Report(report::Args),
+    Report(Box<report::Args>),
+    /// Run recorded calls against a policy, or against a server, and show what would change
+    Replay(Box<replay::Args>),
     /// Serve captured results as an MCP server
-    Mock(mock::Args),
+    Mock(Box<mock::Args>),
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Log(args) => log::run(args, context).await,
-        Command::Report(args) => report::run(args, context).await,
-        Command::Mock(args) => mock::run(args, context).await,
+        Command::Log(args) => log::run(*args, context).await,
+        Command::Report(args) => report::run(*args, context).await,
+        Command::Replay(args) => replay::run(*args, context).await,
+        Command::Mock(args) => mock::run(*args, context).await,
     }
 }
 

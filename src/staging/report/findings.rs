@@ -58,7 +58,7 @@ pub fn never_called(upstream: &str, unused: &[Tool], calls: u64) -> Option<Findi
 fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String, Vec<String>, String) {
     let (tool, subject) = (topic.tool.as_deref().unwrap_or_default(), topic.subject.as_deref().unwrap_or_default());
     let share = format!("{} of {}", number(evidence.calls), counted(of, "call"));
-    let times = counted(evidence.calls, "time");
+    let times = if evidence.calls == 1 { "once".into() } else { counted(evidence.calls, "time") };
     let sample = match &evidence.sample {
         Some(Sample::Field(error)) => return wrong_argument(tool, subject, error, evidence, &share),
         Some(Sample::Text(text)) => Some(text.as_str()),
@@ -145,7 +145,8 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
         Kind::ConditionError => (
             format!("The condition of rule `{subject}` failed on {}", counted(evidence.calls, "call")),
             vec![format!("Causes: {}.", variants(evidence))],
-            "A condition that fails takes the stricter outcome. Guard optional arguments with `has(args.name)`.",
+            "A condition that fails takes the stricter outcome. Guard an optional argument with `has(args.name)`; \
+             a wrong type is best fixed in the description of its field.",
         ),
         Kind::AlwaysApproved => (
             format!("`{tool}` was approved {times} and never declined"),
