@@ -83,7 +83,8 @@ impl Desk {
         let batches = stream::unfold(self.clone(), |desk| async move {
             loop {
                 let mut changes = desk.store.changes(Topic::Approvals);
-                match desk.take_notices(chrono::Utc::now()).await {
+                // In a task of its own, or a reader that is busy elsewhere would hold the transaction open.
+                match tokio::spawn(desk.clone().take_notices(chrono::Utc::now())).await.ok()? {
                     Ok(Some(notices)) => return Some((stream::iter(notices), desk)),
                     Ok(None) => changes.changed().await.ok()?,
                     Err(_) => tokio::time::sleep(TIDY_EVERY).await,
@@ -94,7 +95,7 @@ impl Desk {
     }
 
     /// `None` if there was nothing to take.
-    async fn take_notices(&self, now: Time) -> Result<Option<Vec<Notice>>> {
+    async fn take_notices(self, now: Time) -> Result<Option<Vec<Notice>>> {
         let sql = "SELECT untold, state, body FROM approvals WHERE untold > 0 ORDER BY place LIMIT $1";
         if self.store.read_one(sql, args![1_i64]).await?.is_none() {
             return Ok(None);

@@ -114,6 +114,12 @@ impl Release {
         self.end(if delivered { State::Done } else { State::Undelivered }, chrono::Utc::now())
     }
 
+    /// Ends as a killed process would: with nothing written.
+    #[cfg(test)]
+    pub(super) fn crash(mut self) {
+        self.ended = true;
+    }
+
     pub(super) fn end(mut self, state: State, now: Time) -> JoinHandle<()> {
         self.ended = true;
         self.desk.end(&self.approval_id, &self.call_id, state, now)

@@ -1,1 +1,159 @@
+use std::num::NonZeroU32;
+use std::time::Duration;
 
+use chrono::{SubsecRound, Utc};
+use futures_util::future::join_all;
+
+use super::scopes::{MAX_SCOPES, Scopes};
+use super::*;
+use crate::approval::{Action, Who};
+use crate::policy::{Charge, OverBudget};
+use crate::store::testing::{PATIENCE, eventually, minutes, on_each_engine};
+
+fn count(n: u32) -> NonZeroU32 {
+    NonZeroU32::new(n).unwrap()
+}
+
+fn charge(rule: &str, amount: &str, max: &str) -> Charge {
+    let (amount, max) = (amount.parse().unwrap(), max.parse().unwrap());
+    let (rule, scope) = (rule.into(), "key=a".into());
+    Charge { rule, scope, amount, max, window: minutes(60), over: OverBudget::Deny, message: None }
+}
+
+#[tokio::test]
+async fn a_rate_is_kept_until_its_limit_changes() {
+    let (limiter, rate) = (Limiter::default(), "1/h".parse().unwrap());
+    for _ in 0..2 {
+        limiter.rate(Space::Calls, "a", rate, count(2)).await.unwrap();
+    }
+    let wait = limiter.rate(Space::Calls, "a", rate, count(2)).await.unwrap_err();
+    assert!(wait > minutes(59) && wait <= minutes(60), "{wait:?}");
+    // Enough other scopes to be tidied several times over.
+    for n in 0..5000 {
+        limiter.rate(Space::Calls, &n.to_string(), "1000000/s".parse().unwrap(), count(1)).await.unwrap();
+    }
+    limiter.rate(Space::Calls, "a", rate, count(2)).await.unwrap_err();
+    limiter.rate(Space::Rules, "a", rate, count(2)).await.unwrap();
+    limiter.rate(Space::Calls, "a", rate, count(3)).await.unwrap();
+    limiter.rate(Space::Calls, "extreme", "1/5000w".parse().unwrap(), NonZeroU32::MAX).await.unwrap();
+}
+
+#[test]
+fn a_permit_is_given_back_on_drop() {
+    let limiter = Limiter::default();
+    let enter = || limiter.enter(Space::Holds, "a", count(2));
+    let (first, _second) = (enter().unwrap(), enter().unwrap());
+    assert!(enter().is_none());
+    drop(first);
+    assert!(enter().is_some());
+}
+
+#[test]
+fn a_full_map_refuses_new_scopes_and_forgets_none_in_use() {
+    let scopes = Scopes::<usize>::new(|_| false);
+    let state = |n: usize| scopes.with(&n.to_string(), |_| true, || n, |state| *state);
+    assert!((0..MAX_SCOPES).all(|n| state(n).is_some()));
+    assert_eq!((state(MAX_SCOPES), state(7)), (None, Some(7)));
+}
+
+#[tokio::test]
+async fn replicas_share_a_rate_through_redis() {
+    let Ok(url) = std::env::var("TIDEGATE_TEST_REDIS") else { return };
+    let (replicas, scope) = ([(); 2].map(|()| Limiter::shared(&url).unwrap()), fastrand::u64(..).to_string());
+    let calls = (0..30).map(|n| replicas[n % 2].rate(Space::Calls, &scope, "1/h".parse().unwrap(), count(10)));
+    let waits: Vec<_> = join_all(calls).await.into_iter().filter_map(Result::err).collect();
+    assert_eq!(waits.len(), 20);
+    assert!(waits.iter().all(|wait| *wait > minutes(59) && *wait <= minutes(60)));
+    assert!(!replicas[0].is_degraded());
+}
+
+#[tokio::test]
+async fn without_an_answer_from_redis_a_rate_is_kept_locally() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let limiter = Limiter::shared(&format!("redis://{}", silent.local_addr().unwrap())).unwrap();
+    let call = async || limiter.rate(Space::Calls, "a", "1/h".parse().unwrap(), count(1)).await.is_ok();
+    assert_eq!((call().await, call().await, limiter.is_degraded()), (true, false, true));
+}
+
+#[tokio::test]
+async fn racing_calls_take_exactly_the_budget() {
+    on_each_engine(async |site| {
+        let (budgets, now) = ([Budgets::new(&site.open().await), Budgets::new(&site.open().await)], Utc::now());
+        let (a, b) = (charge("a", "10", "100"), charge("b", "1", "1000"));
+        let orders = [[a.clone(), b.clone()], [b, a]];
+        let taken = join_all((0..40).map(|n| budgets[n % 2].reserve(&orders[n / 2 % 2], now, &[]))).await;
+        assert_eq!(taken.into_iter().filter(|taken| taken.as_ref().unwrap().is_ok()).count(), 10);
+        let used: Vec<_> = budgets[0].usage(now).await.unwrap().iter().map(|usage| usage.used.to_string()).collect();
+        assert_eq!(used, ["100", "10"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_window_slides_and_sums_are_exact() {
+    on_each_engine(async |site| {
+        let (store, start) = (site.open().await, Utc::now().trunc_subsecs(6));
+        let (budgets, at) = (Budgets::new(&store), |minute| start + minutes(minute));
+        let take =
+            async |amount, minute| budgets.reserve(&[charge("r", amount, "0.3")], at(minute), &[]).await.unwrap();
+        take("0.1", 0).await.unwrap();
+        take("0.1", 10).await.unwrap();
+        assert!(budgets.peek(&[charge("r", "0.1", "0.3")], at(20)).await.unwrap().is_empty());
+        let third = take("0.1", 20).await.unwrap();
+        let over = take("0.15", 30).await.unwrap_err().remove(0);
+        assert_eq!((over.used.to_string(), over.left.to_string()), ("0.3".into(), "0".into()));
+        assert_eq!(over.returns, Some(at(70)));
+        assert_eq!(take("0.31", 30).await.unwrap_err()[0].returns, None);
+        assert_eq!(budgets.usage(at(60)).await.unwrap()[0].used.to_string(), "0.2");
+        take("0.15", 69).await.unwrap_err();
+        take("0.15", 70).await.unwrap();
+        budgets.refund(third).await.unwrap();
+        take("0.15", 71).await.unwrap();
+        budgets.reserve(&[charge("r", "5", "0.3")], at(72), &["r".into()]).await.unwrap().unwrap();
+        assert_eq!(budgets.usage(at(72)).await.unwrap()[0].used.to_string(), "5.3");
+        store.sweep(at(140)).await.unwrap();
+        assert!(store.read("SELECT name FROM tallies", crate::store::args![]).await.unwrap().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reservation_that_nobody_waits_for_is_given_back() {
+    on_each_engine(async |site| {
+        let (store, now, whole) = (site.open().await, Utc::now(), [charge("r", "1", "1")]);
+        let budgets = Budgets::new(&store);
+        assert!(futures_util::FutureExt::now_or_never(budgets.reserve(&whole, now, &[])).is_none());
+        eventually(async || store.read("SELECT id FROM budgets", crate::store::args![]).await.unwrap().len() == 1)
+            .await;
+        eventually(async || budgets.peek(&whole, now).await.unwrap().is_empty()).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_freeze_is_in_force_everywhere_when_it_returns() {
+    on_each_engine(async |site| {
+        let (admin, freezes) = (site.admin().await, Freezes::start(&site.open().await).await.unwrap());
+        let scope = Scope { key: Some("a".into()), upstream: None };
+        freezes.check("a", "app").await.unwrap();
+        admin.perform(&Who::operator(), Action::Freeze { scope: scope.clone(), reason: None }).await.unwrap();
+        assert!(matches!(freezes.check("a", "app").await, Err(Stopped::Frozen(_))));
+        freezes.check("b", "app").await.unwrap();
+        assert_eq!(tokio::time::timeout(PATIENCE, freezes.until_frozen("a", "app")).await.unwrap().by, "operator");
+        admin.perform(&Who::operator(), Action::Unfreeze { scope }).await.unwrap();
+        freezes.check("a", "app").await.unwrap();
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn freezes_that_cannot_be_read_stop_calls() {
+    on_each_engine(async |site| {
+        let store = site.open().await;
+        let freezes = Freezes::start(&store).await.unwrap();
+        store.run("DROP TABLE revisions", crate::store::args![]).await.unwrap();
+        tokio::time::sleep(SEEN_WITHIN + Duration::from_millis(10)).await;
+        assert!(matches!(freezes.check("a", "app").await, Err(Stopped::Unknown(_))));
+    })
+    .await;
+}

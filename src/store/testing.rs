@@ -1,1 +1,63 @@
-//! Stores for unit tests.
+//! Stores for unit tests: always SQLite, and PostgreSQL too when `TIDEGATE_TEST_POSTGRES` gives a URL.
+
+use std::time::{Duration, Instant};
+
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tempfile::TempDir;
+
+use super::{Location, Store};
+use crate::approval::{Admin, Desk};
+use crate::audit::{Journal, Options};
+
+/// Empty state. Each [`Self::open`] stands for another process.
+pub struct Site {
+    pub location: Location,
+    pub folder: TempDir,
+    pub journal: Journal,
+}
+
+impl Site {
+    pub async fn open(&self) -> Store {
+        Store::open(&self.location).await.unwrap()
+    }
+
+    pub async fn desk(&self) -> Desk {
+        Desk::new(&self.open().await, &self.journal)
+    }
+
+    pub async fn admin(&self) -> Admin {
+        Admin::new(&self.desk().await)
+    }
+}
+
+/// Runs a test on each engine. On PostgreSQL it has a schema of its own, which is left behind only if it fails.
+pub async fn on_each_engine(test: impl AsyncFn(&Site)) {
+    let site = |location: &dyn Fn(&TempDir) -> Location| {
+        let folder = tempfile::tempdir().unwrap();
+        let journal = Journal::open(folder.path(), Options::default()).unwrap();
+        Site { location: location(&folder), folder, journal }
+    };
+    test(&site(&|folder| Location::Sqlite(folder.path().join("state/tidegate.db")))).await;
+    let Ok(url) = std::env::var("TIDEGATE_TEST_POSTGRES") else { return };
+    let (schema, mut url) = (super::random_id("test_").unwrap(), url::Url::parse(&url).unwrap());
+    let mut server = PgConnection::connect(url.as_str()).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).execute(&mut server).await.unwrap();
+    url.query_pairs_mut().append_pair("options[search_path]", &schema);
+    test(&site(&|_| Location::Postgres(url.to_string()))).await;
+    // Background work that is still ending can be in the way, and the test has passed.
+    let _ = sqlx::raw_sql(AssertSqlSafe(format!("DROP SCHEMA {schema} CASCADE"))).execute(&mut server).await;
+}
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
+    let started = Instant::now();
+    while !holds().await {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub fn minutes(count: u64) -> Duration {
+    Duration::from_secs(60 * count)
+}

@@ -10,6 +10,9 @@ const MAX_SPENT: i64 = 1_000_000;
 impl Store {
     /// The secret that seals what clients carry for us. Made on first use, and the same for every process.
     pub async fn secret(&self) -> Result<[u8; 32]> {
+        if let Some(mut row) = self.read_one("SELECT secret FROM secrets WHERE name = 'seal'", args![]).await? {
+            return row.take();
+        }
         let mut tx = self.begin(Survives::PowerLoss).await?;
         let sql = "INSERT INTO secrets VALUES ('seal', $1) \
                    ON CONFLICT (name) DO UPDATE SET name = 'seal' RETURNING secret";

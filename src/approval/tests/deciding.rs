@@ -1,0 +1,151 @@
+use super::*;
+use crate::audit::{Entry, Log, Query};
+
+const GRANT: Answer = Answer::Grant(Terms { minutes: 10, calls: 3 });
+
+async fn grants(desk: &Desk) -> Vec<Grant> {
+    super::super::grants::list(&desk.store, Utc::now()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_quorum_is_different_people_in_the_group_and_never_the_owner() {
+    on_each_engine(async |site| {
+        let desk = site.desk().await;
+        let id = ticket(&desk, "{}", &editors(2)).await.id;
+        let agent = Who { role: Role::Agent, ..person("eve", &["editors"]) };
+        for outsider in [person("olive", &["editors"]), person("sam", &["sales"]), agent] {
+            assert!(matches!(approve(&desk, &id, &outsider).await, Err(AdminError::Forbidden(_))));
+        }
+        let at_client = desk.decide_at_client(&id, &AGENT, Answer::Approve, Utc::now()).await;
+        assert!(matches!(at_client, Err(AdminError::Forbidden(_))));
+        for _ in 0..2 {
+            assert_eq!(approve(&desk, &id, &Who::operator()).await.unwrap(), State::Pending);
+        }
+        assert_eq!(approve(&desk, &id, &person("ann", &["editors"])).await.unwrap(), State::Approved);
+
+        let mut actors = Vec::new();
+        let note = |entry| {
+            actors.extend(if let Entry::Event(event) = entry { Some(event.actor) } else { None });
+            Ok(())
+        };
+        Log::local(site.folder.path()).oldest_first(&Query { events: true, ..Query::default() }, note).unwrap();
+        assert!(actors.ends_with(&["operator", "operator", "ann"].map(String::from)), "{actors:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_person_at_the_client_counts_only_as_the_user() {
+    on_each_engine(async |site| {
+        let (desk, mut need) = (site.desk().await, editors(1));
+        need.approvers.push(Approvers::User);
+        let id = ticket(&desk, "{}", &need).await.id;
+        let editor = Caller { groups: vec!["editors".into()], ..AGENT.clone() };
+        assert!(desk.decide_at_client(&id, &Caller::agent("other"), Answer::Approve, Utc::now()).await.is_err());
+        let answered = desk.decide_at_client(&id, &editor, Answer::Approve, Utc::now()).await.unwrap();
+        assert_eq!(answered.need.missing(&answered.votes), ["1 more from group editors"]);
+        assert_eq!(approve(&desk, &id, &person("ann", &["editors"])).await.unwrap(), State::Approved);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn one_denial_ends_it_and_answers_retries_for_a_while() {
+    on_each_engine(async |site| {
+        let (desk, need) = (site.desk().await, editors(2));
+        let held = ticket(&desk, "{}", &need).await;
+        approve(&desk, &held.id, &person("ann", &["editors"])).await.unwrap();
+        let deny = Answer::Deny { reason: Some("not today".into()) };
+        site.desk().await.decide(&held.id, &person("bob", &[]), deny, Utc::now()).await.unwrap();
+        let denial = Denial { by: "bob".into(), reason: Some("not today".into()) };
+        assert_eq!(held.decided(patiently()).await, Status::Declined(denial));
+        assert!(matches!(approve(&desk, &held.id, &Who::operator()).await, Err(AdminError::Conflict(_))));
+        assert_eq!(entering(&desk, "{}", &need, Utc::now() + minutes(4)).await, "declined");
+        assert_eq!(entering(&desk, "{}", &need, Utc::now() + minutes(6)).await, "new");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_grant_lifts_only_what_was_asked_for() {
+    on_each_engine(async |site| {
+        let (desk, need) = (site.desk().await, editors(1));
+        let (first, waiting) = (ticket(&desk, "1", &need).await, ticket(&desk, "2", &need).await);
+        desk.decide(&first.id, &person("ann", &["editors"]), GRANT, Utc::now()).await.unwrap();
+        assert_eq!(waiting.decided(patiently()).await, Status::Approved);
+        assert_eq!(grants(&desk).await[0].calls_left, 1);
+
+        let (other, now) = (Caller::agent("other"), Utc::now());
+        let wider = [editors(2), by_class(), Need { budgets: over_budget().budgets, ..editors(1) }];
+        let another_rule = Need { rules: vec!["other".into()], ..editors(1) };
+        let calls = [
+            (request("3", &wider[0]), now),
+            (request("4", &wider[1]), now),
+            (request("5", &wider[2]), now),
+            (request("6", &another_rule), now),
+            (Request { caller: &other, ..request("7", &need) }, now),
+            (Request { tool_digest: [1; 32], ..request("8", &need) }, now),
+            (request("9", &need), now + minutes(11)),
+        ];
+        for (call, at) in calls {
+            let entered = desk.enter(Request { max_pending: 50, ..call }, at).await.unwrap();
+            assert!(matches!(entered, Entered::Ticket(_)), "{}", call.arguments);
+        }
+        assert_eq!(entering(&desk, "10", &need, now).await, "granted");
+        assert_ne!(entering(&desk, "11", &need, now).await, "granted");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_grant_needs_the_whole_quorum_and_ends_when_revoked() {
+    on_each_engine(async |site| {
+        let (desk, need) = (site.desk().await, editors(2));
+        let (ann, bob) = (person("ann", &["editors"]), person("bob", &["editors"]));
+        for (arguments, second, granted) in [("1", Answer::Approve, 0), ("2", GRANT, 1)] {
+            let id = ticket(&desk, arguments, &need).await.id;
+            ticket(&desk, "3", &need).await;
+            desk.decide(&id, &ann, GRANT, Utc::now()).await.unwrap();
+            desk.decide(&id, &bob, second, Utc::now()).await.unwrap();
+            assert_eq!(grants(&desk).await.len(), granted);
+        }
+        let swept_up = ticket(&desk, "3", &need).await;
+        let id = grants(&desk).await.remove(0).id;
+        Admin::new(&desk).perform(&ann, Action::RevokeGrant { id }).await.unwrap();
+        assert_eq!(claim(&desk, &swept_up, &need).await.err(), Some(Status::Voided));
+        assert_eq!(entering(&desk, "4", &need, Utc::now()).await, "new");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn with_an_unwritable_journal_nothing_is_approved_but_a_denial_stands() {
+    on_each_engine(async |site| {
+        std::fs::write(site.folder.path().join("audit"), "in the way").unwrap();
+        let desk = site.desk().await;
+        let held = ticket(&desk, "{}", &by_class()).await;
+        assert!(matches!(approve(&desk, &held.id, &Who::operator()).await, Err(AdminError::Unrecorded(_))));
+        assert_eq!(claim(&desk, &held, &by_class()).await.err(), Some(Status::Pending));
+        let denied = desk.decide(&held.id, &Who::operator(), Answer::Deny { reason: None }, Utc::now()).await;
+        assert!(matches!(denied, Err(AdminError::DoneUnrecorded(_))));
+        assert!(matches!(held.decided(patiently()).await, Status::Declined(_)));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reply_survives_the_admin_api_with_its_arguments_exact() {
+    on_each_engine(async |site| {
+        let (desk, ann) = (site.desk().await, person("ann", &[]));
+        ticket(&desk, "{\"n\":\n123456789012345678901234567890}", &over_budget()).await;
+        let admin = Admin::new(&desk);
+        let reply = admin.perform(&ann, Action::ListApprovals(Filter::default())).await.unwrap();
+        let Reply::Approvals(shown) = serde_json::from_str(&serde_json::to_string(&reply).unwrap()).unwrap() else {
+            panic!("{reply:?}")
+        };
+        assert_eq!(shown[0].arguments.as_ref().unwrap().get(), "{\"n\": 123456789012345678901234567890}");
+        assert_eq!(shown[0].approval.need, over_budget());
+        assert!(matches!(admin.perform(&ann, Action::ListKeys).await, Err(AdminError::Forbidden(_))));
+    })
+    .await;
+}

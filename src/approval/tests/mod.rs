@@ -1,0 +1,92 @@
+mod any_order;
+mod deciding;
+mod releasing;
+mod repeats;
+
+use std::sync::LazyLock;
+
+use chrono::Utc;
+
+use super::*;
+use crate::caller::{Caller, Role};
+use crate::catalog::Class;
+use crate::policy::Approvers;
+use crate::store::testing::{PATIENCE, eventually, minutes, on_each_engine};
+use crate::units::Time;
+
+static AGENT: LazyLock<Caller> = LazyLock::new(|| Caller { owner: Some("olive".into()), ..Caller::agent("agent") });
+
+fn by_class() -> Need {
+    Need { by_class: true, ..Need::default() }
+}
+
+fn editors(count: u32) -> Need {
+    let approvers = vec![Approvers::Group { group: Some("editors".into()), count }];
+    Need { rules: vec!["publish".into()], approvers, ..Need::default() }
+}
+
+fn over_budget() -> Need {
+    let over = r#"{"rule":"money","scope":"all","amount":"2","used":"1","left":"0","max":"1","window":"1h"}"#;
+    Need { budgets: vec![serde_json::from_str(over).unwrap()], ..by_class() }
+}
+
+fn person(name: &str, groups: &[&str]) -> Who {
+    let groups = groups.iter().map(|group| group.to_string()).collect();
+    Who { person: name.into(), groups, role: Role::Approver, key: Some(format!("{name}-key")) }
+}
+
+fn request<'a>(arguments: &'a str, need: &'a Need) -> Request<'a> {
+    Request {
+        caller: &AGENT,
+        upstream: "app",
+        tool: "delete",
+        description: None,
+        class: Class::Irreversible,
+        tool_digest: [0; 32],
+        arguments_digest: crate::wire::strict::digest(arguments),
+        arguments,
+        masked: "{}",
+        need,
+        expire: minutes(15),
+        max_pending: 5,
+    }
+}
+
+async fn ticket(desk: &Desk, arguments: &str, need: &Need) -> Ticket {
+    let Entered::Ticket(ticket) = desk.enter(request(arguments, need), Utc::now()).await.unwrap() else {
+        panic!("no ticket")
+    };
+    ticket
+}
+
+async fn approve(desk: &Desk, id: &str, who: &Who) -> Result<State, AdminError> {
+    Ok(desk.decide(id, who, Answer::Approve, Utc::now()).await?.state)
+}
+
+async fn approved(desk: &Desk, arguments: &str) -> Ticket {
+    let ticket = ticket(desk, arguments, &by_class()).await;
+    approve(desk, &ticket.id, &Who::operator()).await.unwrap();
+    ticket
+}
+
+async fn claim(desk: &Desk, ticket: &Ticket, need: &Need) -> Result<Release, Status> {
+    match desk.claim(ticket, &fastrand::u64(..).to_string(), need, Utc::now()).await.unwrap() {
+        Claim::Released(release) => Ok(release),
+        Claim::Refused(status) => Err(status),
+    }
+}
+
+fn patiently() -> tokio::time::Instant {
+    tokio::time::Instant::now() + PATIENCE
+}
+
+async fn entering(desk: &Desk, arguments: &str, need: &Need, now: Time) -> &'static str {
+    match desk.enter(request(arguments, need), now).await.unwrap() {
+        Entered::Ticket(ticket) if ticket.is_new => "new",
+        Entered::Ticket(_) => "joined",
+        Entered::Granted { .. } => "granted",
+        Entered::Declined { .. } => "declined",
+        Entered::Spent(_) => "spent",
+        Entered::TooMany => "too many",
+    }
+}

@@ -1,0 +1,64 @@
+use futures_util::future::join_all;
+
+use super::*;
+
+async fn enter(repeats: &Repeats, call_id: &str, now: Time) -> Result<Lead, Repeat> {
+    repeats.enter("a", b"digest", minutes(10), call_id, now).await.unwrap()
+}
+
+async fn lead(repeats: &Repeats, call_id: &str, now: Time) -> Lead {
+    enter(repeats, call_id, now).await.ok().unwrap()
+}
+
+#[tokio::test]
+async fn one_call_leads_and_the_rest_get_its_reply_in_any_process() {
+    on_each_engine(async |site| {
+        let both = [Repeats::new(&site.open().await), Repeats::new(&site.open().await)];
+        let entered = join_all((0..10).map(async |n| enter(&both[n % 2], &n.to_string(), Utc::now()).await)).await;
+        let (mut leads, others): (Vec<_>, Vec<_>) = entered.into_iter().partition(Result::is_ok);
+        assert_eq!(leads.len(), 1);
+        leads.remove(0).ok().unwrap().finish(Some("reply".into()), minutes(5));
+        for other in others {
+            let Err(Repeat::Running(running)) = other else { panic!("not running") };
+            let Some(Repeat::Done(done)) = running.ended(patiently()).await.unwrap() else { panic!("not done") };
+            assert_eq!(done.reply.as_deref(), Some("reply"));
+        }
+        assert!(both[0].find("b", b"digest", Utc::now()).await.unwrap().is_none());
+        assert!(both[0].find("a", b"digest", Utc::now() + minutes(6)).await.unwrap().is_none());
+        let Some(Repeat::Done(done)) = both[0].find("a", b"digest", Utc::now()).await.unwrap() else { panic!() };
+        let taken = join_all(both.iter().map(|repeats| repeats.take("a", b"digest", &done.call_id))).await;
+        assert_eq!(taken.into_iter().filter(|taken| *taken.as_ref().unwrap()).count(), 1);
+        lead(&both[1], "next", Utc::now()).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_unsent_call_is_forgotten_and_one_whose_process_died_is_lost() {
+    on_each_engine(async |site| {
+        let repeats = Repeats::new(&site.open().await);
+        let first = lead(&repeats, "1", Utc::now()).await;
+        let Err(Repeat::Running(running)) = enter(&repeats, "2", Utc::now()).await else { panic!() };
+        let Some(Repeat::Running(running)) = running.ended(tokio::time::Instant::now()).await.unwrap() else {
+            panic!()
+        };
+        first.abandon();
+        assert!(running.ended(patiently()).await.unwrap().is_none());
+
+        let _silent = lead(&repeats, "3", Utc::now()).await;
+        let later = enter(&repeats, "4", Utc::now() + minutes(1)).await;
+        assert!(matches!(later, Err(Repeat::Lost { call_id }) if call_id == "3"));
+        lead(&repeats, "5", Utc::now() + minutes(11)).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reply_too_large_to_keep_still_stops_a_repeat() {
+    on_each_engine(async |site| {
+        let repeats = Repeats::new(&site.open().await);
+        lead(&repeats, "1", Utc::now()).await.finish(Some("x".repeat(MAX_REPLY + 1)), minutes(5)).await.unwrap();
+        assert!(matches!(enter(&repeats, "2", Utc::now()).await, Err(Repeat::Done(Done { reply: None, .. }))));
+    })
+    .await;
+}

@@ -1,0 +1,30 @@
+//! Keys, limits, approvals and replicas, through the built binary.
+
+mod approvals;
+mod keys;
+mod replicas;
+mod retries;
+
+use std::sync::Arc;
+
+use tokio::sync::Semaphore;
+
+use crate::harness::{Upstream, eventually, text_result};
+
+/// Makes each call of `tool` wait for a permit before it answers `done`.
+fn slow(upstream: &Upstream, tool: &str) -> Arc<Semaphore> {
+    let permits = Arc::new(Semaphore::new(0));
+    let waiting = permits.clone();
+    upstream.on(tool, move |seen| {
+        let waiting = waiting.clone();
+        async move {
+            waiting.acquire().await.unwrap().forget();
+            seen.result(text_result("done"))
+        }
+    });
+    permits
+}
+
+async fn reached(upstream: &Upstream, tool: &str, calls: usize) {
+    eventually("the upstream has the call", async || (upstream.seen(tool).len() >= calls).then_some(())).await;
+}

@@ -1,0 +1,204 @@
+//! Two gateways on one PostgreSQL and one Redis. These run when `TIDEGATE_TEST_POSTGRES` and `TIDEGATE_TEST_REDIS`
+//! give URLs.
+
+use std::collections::HashSet;
+
+use futures_util::future::join_all;
+use serde_json::json;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use url::Url;
+
+use crate::harness::{Client, Era, Gateway, Reply, Upstream, eventually};
+
+/// A TCP relay that the test can cut.
+struct Link {
+    url: Url,
+    up: watch::Sender<bool>,
+}
+
+impl Link {
+    async fn to(mut url: Url, usual_port: u16) -> Self {
+        let target = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap_or(usual_port));
+        let (listener, (up, is_up)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(true));
+        url.set_host(Some("127.0.0.1")).unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let (mut far, mut is_up) = (TcpStream::connect(&target).await.unwrap(), is_up.clone());
+                near.set_nodelay(true).and(far.set_nodelay(true)).unwrap();
+                tokio::spawn(async move {
+                    tokio::select! {
+                        biased;
+                        _ = is_up.wait_for(|up| !up) => {}
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
+                    }
+                });
+            }
+        });
+        Self { url, up }
+    }
+}
+
+struct Fleet {
+    upstream: Upstream,
+    replicas: [Gateway; 2],
+    clients: [Client; 2],
+    postgres: Link,
+    redis: Link,
+    server: PgConnection,
+    schema: String,
+}
+
+impl Fleet {
+    async fn start(yaml: &str) -> Option<Self> {
+        let url = |name| Some(Url::parse(&std::env::var(name).ok()?).unwrap());
+        let (mut postgres, redis) = (url("TIDEGATE_TEST_POSTGRES")?, url("TIDEGATE_TEST_REDIS")?);
+        let schema = format!("test_{}", fastrand::u64(..));
+        let mut server = PgConnection::connect(postgres.as_str()).await.unwrap();
+        sqlx::raw_sql(AssertSqlSafe(format!("CREATE SCHEMA {schema}"))).execute(&mut server).await.unwrap();
+        postgres.query_pairs_mut().append_pair("options[search_path]", &schema);
+        let (postgres, redis) = (Link::to(postgres, 5432).await, Link::to(redis, 6379).await);
+        let upstream = Upstream::start().await;
+        let yaml = format!("store: \"{}\"\nredis: \"{}\"\n{yaml}", postgres.url, redis.url);
+        let [mut a, mut b] = [(); 2].map(|()| Gateway::prepare(&Gateway::config_for(&upstream, &yaml)));
+        tokio::join!(a.serve(&[]), b.serve(&[]));
+        // Tests share Redis, where a key's name is its rate's.
+        let key = a.create_key(&[&schema]).await;
+        let clients = [&a, &b].map(|replica| Client::new(&replica.url, &key, Era::Modern));
+        Some(Self { upstream, replicas: [a, b], clients, postgres, redis, server, schema })
+    }
+
+    /// Makes `count` calls at once, half to each replica, and says how many were let through.
+    async fn race(&self, count: usize, tool: &str) -> usize {
+        let calls = (0..count).map(|n| self.clients[n % 2].call(tool, json!({ "amount": 10 })));
+        join_all(calls).await.iter().filter(|reply| reply.outcome() == "ok").count()
+    }
+
+    async fn until_ok(&self, replica: usize, tool: &str) {
+        let call = async || (self.clients[replica].call(tool, json!({})).await.outcome() == "ok").then_some(());
+        eventually("a call goes through", call).await;
+    }
+
+    async fn all_are_logged(&self, tool: &str) {
+        eventually("the fleet's log has every forwarded call", async || {
+            let logged = self.replicas[1].rows(&["log", "--tool", tool]).await;
+            let logged: HashSet<_> = logged.iter().map(|row| row["arguments"].to_string()).collect();
+            self.upstream.seen(tool).iter().all(|seen| logged.contains(&seen.arguments().to_string())).then_some(())
+        })
+        .await;
+    }
+
+    async fn end(mut self) {
+        join_all(self.replicas.each_mut().map(Gateway::kill)).await;
+        let drop = format!("DROP SCHEMA {} CASCADE", self.schema);
+        sqlx::raw_sql(AssertSqlSafe(drop)).execute(&mut self.server).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn replicas_share_one_rate_and_each_keeps_its_own_without_redis() {
+    let Some(fleet) = Fleet::start("plans: { default: { rate: 1/h, burst: 10 } }").await else { return };
+    assert_eq!(fleet.race(40, "read_note").await, 10);
+    let says = async |value: u8| {
+        fleet.race(2, "read_note").await;
+        fleet.replicas[0].admin_text("/metrics").await.contains(&format!("limits_degraded {value}")).then_some(())
+    };
+    fleet.redis.up.send_replace(false);
+    fleet.race(40, "read_note").await;
+    assert_eq!(fleet.upstream.seen("read_note").len(), 20);
+    eventually("the metric says that Redis is down", async || says(1).await).await;
+    fleet.redis.up.send_replace(true);
+    eventually("the metric says that Redis is back", async || says(0).await).await;
+    fleet.end().await;
+}
+
+#[tokio::test]
+async fn replicas_share_one_budget_exactly() {
+    let rules = "rules: [{ name: money, tools: [create_note], budget: { sum: args.amount, max: 100, window: 1h } }]";
+    let Some(fleet) = Fleet::start(rules).await else { return };
+    assert_eq!((fleet.race(40, "create_note").await, fleet.upstream.seen("create_note").len()), (10, 10));
+    fleet.end().await;
+}
+
+#[tokio::test]
+async fn one_approval_releases_one_of_the_retries_held_on_both() {
+    let Some(fleet) = Fleet::start("").await else { return };
+    let approve = async || fleet.replicas[0].ok(&["approvals", "approve", &fleet.replicas[0].pending().await]).await;
+    let elsewhere = fleet.clients[1].open_call("delete_note", json!({ "id": 1 })).await;
+    approve().await;
+    assert_eq!(elsewhere.finish().await.outcome(), "ok");
+
+    let held = join_all((0..20).map(|n| fleet.clients[n % 2].open_call("delete_note", json!({ "id": 2 })))).await;
+    approve().await;
+    let replies: Vec<Reply> = join_all(held.into_iter().map(|held| held.finish())).await;
+    let told = replies.iter().filter(|reply| reply.text().contains("ran or may have")).count();
+    assert_eq!((fleet.upstream.seen("delete_note").len(), told), (2, 19));
+    fleet.end().await;
+}
+
+#[tokio::test]
+async fn without_postgresql_reads_go_on_and_the_rest_is_refused_until_it_is_back() {
+    let Some(fleet) = Fleet::start("").await else { return };
+    assert_eq!(fleet.race(2, "read_note").await, 2);
+    let held = fleet.clients[0].open_call("delete_note", json!({ "id": 1 })).await;
+    fleet.postgres.up.send_replace(false);
+    for tool in ["delete_note", "create_note"] {
+        let refused = async || {
+            fleet.clients[0].call(tool, json!({})).await.text().contains("state store is unavailable").then_some(())
+        };
+        eventually("the call is refused for the store", refused).await;
+    }
+    assert_eq!(fleet.clients[0].call("read_note", json!({ "during": "the outage" })).await.outcome(), "ok");
+    fleet.postgres.up.send_replace(true);
+    fleet.until_ok(0, "create_note").await;
+    fleet.replicas[1].ok(&["approvals", "approve", &fleet.replicas[1].pending().await]).await;
+    assert_eq!(held.finish().await.outcome(), "ok");
+    fleet.all_are_logged("read_note").await;
+    fleet.end().await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_rolling_restart_fails_no_call_and_a_crash_loses_no_record() {
+    use std::cell::Cell;
+    let Some(mut fleet) = Fleet::start("plans: { default: { rate: 10000/s } }").await else { return };
+    let (count, restarted) = (Cell::new(0), Cell::new(false));
+    // As a load balancer does: a replica that takes no connection is passed over.
+    let load = join_all((0..4).map(async |first| {
+        while !restarted.get() && count.get() < 20_000 {
+            let n = count.replace(count.get() + 1);
+            let mut answered = false;
+            for client in [&fleet.clients[first % 2], &fleet.clients[(first + 1) % 2]] {
+                let call = client.message("tools/call", json!({ "name": "create_note", "arguments": { "n": n } }));
+                if let Ok(response) = client.post(&call).header("connection", "close").send().await {
+                    let body = response.text().await.unwrap();
+                    assert!(body.contains("\"result\"") && !body.contains("isError"), "{body}");
+                    answered = true;
+                    break;
+                }
+            }
+            assert!(answered);
+        }
+    }));
+    let restart = async {
+        for replica in &mut fleet.replicas {
+            let before = count.get();
+            eventually("calls are flowing", async || (count.get() > before + 20).then_some(())).await;
+            replica.signal(rustix::process::Signal::TERM);
+            assert!(replica.exited().await.success());
+            replica.serve(&[]).await;
+        }
+        restarted.set(true);
+    };
+    tokio::join!(load, restart);
+    assert_eq!(fleet.upstream.seen("create_note").len(), count.get());
+
+    assert_eq!(fleet.clients[0].call("create_note", json!({ "n": "last" })).await.outcome(), "ok");
+    fleet.replicas[0].kill().await;
+    fleet.until_ok(1, "create_note").await;
+    fleet.replicas[0].serve(&[]).await;
+    fleet.all_are_logged("create_note").await;
+    fleet.end().await;
+}
