@@ -161,7 +161,13 @@ impl Gate {
         let turn = fetching.lock_owned().await;
         let since = if let Listing::Wanted(since) = call.listing { since } else { call.started };
         let view = self.tools.view(call);
-        match view.list.as_ref().filter(|remembered| remembered.asked >= since) {
+        // That a tool is missing, or unchanged since an approval, only a list asked for later can show.
+        let has_tool = |remembered: &Remembered| {
+            matches!(call.listing, Listing::Remembered)
+                && remembered.expires > call.started
+                && call.tool().is_some_and(|name| remembered.list.get(name).is_some())
+        };
+        match view.list.as_ref().filter(|remembered| remembered.asked >= since || has_tool(remembered)) {
             Some(remembered) => call.listing = Listing::Fresh(remembered.list.clone()),
             None => return Some(turn),
         }

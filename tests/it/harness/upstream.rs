@@ -182,7 +182,7 @@ fn by_default(state: &mut State, seen: &Seen) -> Response {
         [_, method, _] if method.is_empty() || seen.json["id"].is_null() => StatusCode::ACCEPTED.into_response(),
         [_, "initialize", _] => {
             let mut response = seen.result(json!({
-                "protocolVersion": seen.json["params"]["protocolVersion"],
+                "protocolVersion": seen.json["params"]["protocolVersion"].as_str().min(Some("2025-11-25")),
                 "capabilities": capabilities,
                 "serverInfo": { "name": "fixture", "version": "1" },
             }));
