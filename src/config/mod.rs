@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub use file::{Approvals, Audit, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
 pub use oauth::{CallerOAuth, Grant, LoginPlace, UpstreamOAuth};
-pub use source::{Overrides, Source};
+pub use source::{Guard, Overrides, Source};
 pub use template::Template;
 pub use traces::Traces;
 pub use upstream::{Program, Remote, Target, Transport, Upstream, UpstreamFile, UpstreamTls};
@@ -40,6 +40,7 @@ pub struct Config {
     pub masker: Masker,
     /// See [`Overrides::laptop`].
     pub laptop: bool,
+    pub guard: Option<Arc<dyn Guard>>,
     /// Every file that the snapshot was read from.
     pub files: Vec<PathBuf>,
     /// What stops this config from reaching its upstreams, though commands that only read state can use it.

@@ -10,7 +10,7 @@ use url::Url;
 
 use super::upstream::names_a_secret;
 use super::{Auth, Config, ConfigError, File, LoginPlace, Mode, Template, UpstreamFile, include};
-use crate::policy::PolicyFile;
+use crate::policy::{self, Decision, Include, PolicyFile};
 
 /// A file, if there is one, and what the command line lays over it. Loading it again is a reload.
 #[derive(Debug, Clone, Default)]
@@ -31,6 +31,15 @@ pub struct Overrides {
     /// The gateway stands in for the server on one client's stdio, as under `run`. The child then gets the
     /// environment that was meant for it, and the person at the client is the default approver.
     pub laptop: bool,
+    /// A policy file to take in, whatever the config says.
+    pub include: Option<PathBuf>,
+    pub guard: Option<Arc<dyn Guard>>,
+}
+
+/// A rule that is built in, and that looks at more than a policy can, such as the file system.
+pub trait Guard: std::fmt::Debug + Send + Sync {
+    /// Makes the policy's decision stricter, or leaves it.
+    fn tighten(&self, call: &policy::Call<'_>, decision: &mut Decision);
 }
 
 impl Source {
@@ -95,6 +104,7 @@ impl Source {
             state,
             masker: file.results.masker(credentials.iter().map(String::as_str)),
             laptop: self.overrides.laptop,
+            guard: self.overrides.guard.clone(),
             file,
             upstreams,
             policy,
@@ -135,6 +145,12 @@ impl Source {
         file.listen = overrides.listen.unwrap_or(file.listen);
         file.admin = overrides.admin.unwrap_or(file.admin);
         file.capture |= overrides.capture;
+        // Named with `-c` as well, its rules would be there twice.
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        if let Some(path) = overrides.include.as_ref().filter(|path| real(path) != self.path.as_ref().and_then(real)) {
+            let from = path.to_string_lossy().into_owned();
+            file.include.0.push(Include { from, except: Default::default(), upstreams: Default::default() });
+        }
         if overrides.observe {
             file.mode = Mode::Observe;
         }

@@ -1,6 +1,7 @@
 //! Takes clients' messages from every transport, and joins the gate, the upstreams and the shaping of results.
 
 mod answer;
+mod bridge;
 mod dispatch;
 pub mod edge;
 mod exchange;
@@ -12,6 +13,8 @@ mod listen;
 mod listing;
 mod relay;
 mod reload;
+mod sse;
+pub mod stdio;
 mod watch;
 
 pub use exchange::{Exchange, Part};

@@ -88,6 +88,7 @@ impl Gate {
         let now = if call.waited.is_zero() { call.time } else { chrono::Utc::now() };
         let judged = policy::Call { upstream, target, arguments: &arguments, caller, now, history: &history };
         let mut decision = config.policy.decide(&judged);
+        config.guard.iter().for_each(|guard| guard.tighten(&judged, &mut decision));
         if let (Some(cause), Verdict::Approve { messages, .. }) = (doubt, &mut decision.verdict) {
             messages.push(format!("The tool is taken as irreversible, since {cause}."));
         }

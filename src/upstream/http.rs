@@ -46,27 +46,61 @@ impl Http {
         })
     }
 
-    pub async fn send(&self, cleared: Cleared, masker: &Masker) -> Result<Response, Failure> {
-        let send = || self.credential.send(&self.pool, masker, || self.request(&cleared));
+    pub async fn send(&self, cleared: &Cleared, masker: &Masker) -> Result<Response, Failure> {
+        let (head, body) = self.exchange(masker, true, || self.request(cleared)).await?.into_parts();
+        let status = head.status;
+        let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
+        let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
+        Ok(Response { status, headers: head.headers, streams, events: Events::Http(reader.watching(masker)) })
+    }
+
+    /// For HTTP+SSE: a GET of the URL, or a POST of a cleared message to the endpoint that the server named.
+    pub(super) async fn side(
+        &self,
+        post: Option<(&Uri, &str)>,
+        masker: &Masker,
+    ) -> Result<http::Response<Body>, Failure> {
+        let request = || {
+            let mut request = Request::new(Full::from(post.map_or("", |(_, message)| message).to_owned()));
+            *request.uri_mut() = post.map_or_else(|| Uri::clone(&self.path.load()), |(endpoint, _)| endpoint.clone());
+            *request.headers_mut() = self.headers.clone();
+            if post.is_some() {
+                *request.method_mut() = http::Method::POST;
+                request.headers_mut().insert(header::CONTENT_TYPE, headers::JSON);
+            }
+            request
+        };
+        self.exchange(masker, post.is_none(), request).await
+    }
+
+    /// The path that `link` names, unless it leads to another origin.
+    pub(super) fn within_origin(&self, link: &str) -> Option<Uri> {
+        path_of(&self.url.join(link).ok().filter(|to| to.origin() == self.url.origin())?)
+    }
+
+    async fn exchange(
+        &self,
+        masker: &Masker,
+        to_url: bool,
+        request: impl Fn() -> Request<Full<bytes::Bytes>>,
+    ) -> Result<http::Response<Body>, Failure> {
+        let send = || self.credential.send(&self.pool, masker, &request);
         let mut response = send().await?;
-        if response.status().is_redirection() {
+        if to_url && response.status().is_redirection() {
             self.follow(&response)?;
             response = Box::pin(send()).await?;
         }
-        let (head, body) = response.into_parts();
-        let status = head.status;
+        let status = response.status();
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
             return Err(Failure::misconfigured(format!("it rejected the gateway's credential (HTTP {status})")));
         }
         if status.is_redirection() {
             return Err(Failure::in_doubt(format!("it keeps redirecting (HTTP {status})")));
         }
-        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        if response.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(Failure::in_doubt("it compressed its reply, though the gateway asked it not to"));
         }
-        let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
-        let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
-        Ok(Response { status, headers: head.headers, streams, events: Events::Http(reader.watching(masker)) })
+        Ok(response)
     }
 
     fn request(&self, cleared: &Cleared) -> Request<Full<bytes::Bytes>> {

@@ -3,25 +3,37 @@
 //! Every transport answers in the shape of Streamable HTTP: a status, headers, and one message or a stream of them.
 
 pub mod collector;
+mod duplex;
 mod fetch;
 mod http;
 pub mod oauth;
 mod pool;
+mod sse;
+mod stdio;
 pub mod tls;
+
+use std::sync::Arc;
 
 use ::http::{HeaderMap, StatusCode};
 
+use self::duplex::{Duplex, Inbox, Server};
 pub use self::fetch::{fetch, fetch_up_to};
+use self::http::Http;
 pub use self::pool::{Body, Pool};
-use crate::config::{Target, Upstream};
+use crate::config::{Target, Transport, Upstream};
 use crate::gate::Cleared;
 pub use crate::gate::Failure;
+use crate::mcp::{Method, code};
 use crate::redact::Masker;
-use crate::results::{Event, ReadError, Reader, Spool};
+use crate::results::{Event, Message, ReadError, Reader, Spool};
 
 /// The way to one upstream. It outlives a reload that leaves the upstream's settings alone.
 pub enum Link {
-    Http(http::Http),
+    Http(Arc<Http>),
+    /// A child, or HTTP+SSE.
+    Duplex(Duplex),
+    /// Streamable HTTP, or HTTP+SSE for each session in which the server turns out to be that old.
+    Either(Arc<Http>, Duplex),
 }
 
 pub struct Response {
@@ -34,22 +46,37 @@ pub struct Response {
 }
 
 /// Dropping this closes the stream, which cancels a modern request.
+#[expect(clippy::large_enum_variant, reason = "the large one is on the hot path")]
 pub enum Events {
     Http(Reader<Body>),
+    Inbox(Inbox),
+    One(Option<Message>),
 }
 
 impl Link {
     pub fn new(upstream: &Upstream, spool: &Spool) -> Result<Self, String> {
-        match &upstream.target {
-            Target::Remote(remote) => http::Http::new(remote, spool).map(Self::Http),
-            Target::Program(_) => Err("this build reaches upstreams by `url` only".into()),
-        }
+        let duplex = |server| Duplex::new(upstream, server, spool);
+        let remote = match &upstream.target {
+            Target::Remote(remote) => remote,
+            Target::Program(program) => return Ok(Self::Duplex(duplex(Server::Program(program.clone())))),
+        };
+        let http = Arc::new(Http::new(remote, spool)?);
+        Ok(match remote.transport {
+            Transport::Http => Self::Http(http),
+            Transport::Sse => Self::Duplex(duplex(Server::Sse(http))),
+            Transport::Auto => Self::Either(http.clone(), duplex(Server::Sse(http))),
+        })
     }
 
     /// Sends the message at most once.
     pub async fn send(&self, cleared: Cleared, masker: &Masker) -> Result<Response, Failure> {
         match self {
-            Self::Http(http) => http.send(cleared, masker).await,
+            Self::Either(http, sse) if cleared.method() == Method::Initialize => {
+                Box::pin(detect(http, sse, &cleared, masker)).await
+            }
+            Self::Either(_, sse) if Duplex::minted(&cleared) => Box::pin(sse.send(&cleared, masker)).await,
+            Self::Http(http) | Self::Either(http, _) => http.send(&cleared, masker).await,
+            Self::Duplex(duplex) => Box::pin(duplex.send(&cleared, masker)).await,
         }
     }
 
@@ -57,8 +84,26 @@ impl Link {
     pub async fn close(&self) {
         match self {
             Self::Http(_) => {}
+            Self::Duplex(duplex) | Self::Either(_, duplex) => duplex.close().await,
         }
     }
+}
+
+/// Tries HTTP+SSE on a server that turns `initialize` away as only such a server would.
+async fn detect(http: &Http, sse: &Duplex, initialize: &Cleared, masker: &Masker) -> Result<Response, Failure> {
+    let mut response = http.send(initialize, masker).await?;
+    if !matches!(response.status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
+        return Ok(response);
+    }
+    let said = response.events.next().await.and_then(|event| event.ok()?.message);
+    let modern = [code::UNSUPPORTED_VERSION, code::HEADER_MISMATCH, code::NO_SUCH_METHOD];
+    if !said.as_ref().and_then(|said| said.head().code).is_some_and(|code| modern.contains(&code)) {
+        match sse.send(initialize, masker).await {
+            Err(failure) if failure.cause.starts_with(sse::NO_STREAM) => {}
+            outcome => return outcome,
+        }
+    }
+    Ok(Response { events: Events::One(said), ..response })
 }
 
 impl Events {
@@ -66,6 +111,8 @@ impl Events {
     pub async fn next(&mut self) -> Option<Result<Event, ReadError>> {
         match self {
             Self::Http(reader) => reader.next().await,
+            Self::Inbox(inbox) => inbox.next().await,
+            Self::One(message) => message.take().map(|message| Ok(Event::of(message))),
         }
     }
 }

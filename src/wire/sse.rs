@@ -29,6 +29,11 @@ impl Frame {
         self.field(b"event")
     }
 
+    /// The `retry` field.
+    pub fn retry(&self) -> Option<std::time::Duration> {
+        self.field(b"retry")?.parse().ok().map(std::time::Duration::from_millis)
+    }
+
     /// What came before the data and after it; `None` for an event without data.
     pub fn around(&self) -> Option<(&[u8], &[u8])> {
         Some((&self.bytes[..self.head?], &self.bytes[self.tail..]))

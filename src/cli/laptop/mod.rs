@@ -1,10 +1,27 @@
+//! The commands for one person's machine.
+
+mod run;
+mod wrap;
+
 use std::process::ExitCode;
 
 use super::Context;
+use crate::laptop::wrap::Direction;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Stand in for one server on a client's standard input and output
+    Run(run::Args),
+    /// Put `tidegate run` in front of the servers in a client's config file
+    Wrap(wrap::Args),
+    /// Take `tidegate run` out of a client's config file
+    Unwrap(wrap::Args),
+}
 
-pub async fn run(command: Command, _: &Context) -> anyhow::Result<ExitCode> {
-    match command {}
+pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Run(args) => run::run(args, context).await,
+        Command::Wrap(args) => wrap::run(args, Direction::Wrap, context),
+        Command::Unwrap(args) => wrap::run(args, Direction::Unwrap, context),
+    }
 }

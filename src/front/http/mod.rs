@@ -17,7 +17,7 @@ use self::body::Accepts;
 pub use self::body::Body;
 use self::callers::Callers;
 pub use self::callers::presented;
-use super::{Gateway, Listener, edge};
+use super::{Gateway, Listener, edge, sse};
 use crate::config::{Config, Upstream};
 use crate::gate::{Inbound, Mirror, Refusal, Reply, Verb, Visitor};
 use crate::limit::Space;
@@ -30,6 +30,7 @@ const SMALL_BODY: usize = 64 << 10;
 struct Front {
     gateway: Arc<Gateway>,
     callers: Callers,
+    sse: sse::Sessions,
 }
 
 /// What is known of a request before the gate has it.
@@ -42,7 +43,7 @@ struct Arrival {
 
 /// Serves until the gateway drains and the open requests have ended.
 pub async fn serve(gateway: Arc<Gateway>, listener: Listener) {
-    let front = Arc::new(Front { callers: Callers::new(), gateway: gateway.clone() });
+    let front = Arc::new(Front { callers: Callers::new(), sse: sse::Sessions::default(), gateway: gateway.clone() });
     let slow = gateway.clone();
     let listener = listener.on_slow_sender(move |peer| {
         let gateway = slow.clone();
@@ -99,7 +100,8 @@ impl Front {
             return Ok(preflight(&head.headers));
         }
         let upstream = upstream_at(head.uri.path(), config);
-        if !head.uri.path().starts_with("/mcp") {
+        let is_sse = sse::twin_of(head.uri.path()).is_some();
+        if !head.uri.path().starts_with("/mcp") && !is_sse {
             let verifier = self.gateway.verifier().filter(|_| head.method == http::Method::GET);
             let message = verifier.and_then(|it| it.resource.metadata(head.uri.path())).ok_or_else(no_such_endpoint)?;
             return Ok(body::own(Reply { status: StatusCode::OK, headers: HeaderMap::new(), message }));
@@ -126,9 +128,16 @@ impl Front {
         };
         let accepts = if matches!(verb, Verb::Post(_)) { Accepts::of(&head.headers) } else { Accepts::Both };
         let headers = std::mem::take(&mut head.headers);
+        let key = is_sse.then(|| identity.caller.key.clone());
         let inbound =
             Inbound { identity, peer: Some(peer), upstream, verb, headers, mirror: Mirror::Check, continuity: None };
-        Ok(body::respond(self.gateway.exchange(inbound), accepts).await)
+        let exchange = match key {
+            Some(key) => Box::pin(self.sse.exchange(&self.gateway, inbound, &head.uri))
+                .await
+                .inspect_err(|_| arrival.key = key)?,
+            None => self.gateway.exchange(inbound),
+        };
+        Ok(body::respond(exchange, accepts).await)
     }
 
     async fn turn_away(
@@ -169,7 +178,7 @@ impl Front {
 }
 
 fn upstream_at<'a>(path: &str, config: &'a Config) -> Option<&'a Arc<Upstream>> {
-    match path.strip_prefix("/mcp")?.trim_end_matches('/') {
+    match sse::twin_of(path).unwrap_or(path).strip_prefix("/mcp")?.trim_end_matches('/') {
         "" => config.sole_upstream(),
         name => config.upstreams.get(name.strip_prefix('/')?),
     }

@@ -1,0 +1,68 @@
+//! `tidegate run`.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+
+use crate::auth::Identity;
+use crate::cli::signals::Signals;
+use crate::cli::{Context, UpstreamArgs};
+use crate::config::{Mode, Overrides, Source, parse_address};
+use crate::front::{self, Gateway};
+use crate::laptop::{self, OwnFiles};
+use crate::telemetry;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where the console is served once an approval needs it [default: 127.0.0.1:8485]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    admin: Option<SocketAddr>,
+    /// Keep whole requests, results and tool lists, for `report`, `replay` and `mock`
+    #[arg(long)]
+    capture: bool,
+    #[command(flatten)]
+    target: UpstreamArgs,
+}
+
+pub async fn run(Args { admin, capture, target }: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let (upstream, include) = (target.upstream(), laptop::user_policy());
+    if upstream.is_none() && context.named_file().is_none() {
+        crate::cli::output::note("error: name a server: `tidegate run -- CMD...` or `tidegate run --upstream URL`");
+        return Ok(ExitCode::from(2));
+    }
+    let overrides = Overrides { upstream, include, admin, capture, laptop: true, ..Overrides::default() };
+    // An agent or a cloned repository can write to the working folder, so no file there is taken unasked.
+    let mut source = Source { path: context.named_file().map(Into::into), overrides };
+    let mut config = source.load()?;
+    config.require_upstreams()?;
+    telemetry::start_log(config.file.log, tracing::Level::WARN);
+    if config.file.mode == Mode::Observe {
+        tracing::warn!("OBSERVE MODE: nothing is denied or held for approval, and irreversible calls run at once");
+    }
+    let upstream = match &target.name {
+        Some(name) => config.upstreams.get(name).with_context(|| format!("there is no upstream named `{name}`"))?,
+        None => config.sole_upstream().context("the config has several upstreams; choose one with --name")?,
+    };
+    let upstream = upstream.clone();
+    let Signals { mut stop, mut reload } = Signals::listen()?;
+    let guard = Arc::new(OwnFiles::of(&config, &upstream));
+    config.guard = Some(guard.clone());
+    source.overrides.guard = Some(guard.clone());
+    let gateway = Gateway::start(config).await?;
+    if !gateway.config().files.is_empty() {
+        let gateway = gateway.clone();
+        tokio::spawn(async move { gateway.follow_config(&source, std::future::pending).await });
+    }
+    // SIGHUP means here that the client's terminal has closed.
+    let stopped = async {
+        tokio::select! {
+            () = stop.next() => {}
+            () = reload.next() => {}
+        }
+    };
+    let identity = Identity::new(laptop::user());
+    front::stdio::serve(gateway, identity, upstream, move |answer| guard.note_roots(answer), stopped).await;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,238 @@
+//! Whether a call's arguments, read as paths in every way that a server might, lead to certain files.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use parking_lot::RwLock;
+use serde_json::Value;
+
+/// The most folders that a relative path is tried against.
+const MAX_BASES: usize = 64;
+/// The most files looked up for one call. Past it a person decides, so padding hides nothing.
+const MAX_LOOKUPS: usize = 20_000;
+/// The most symbolic links followed in one path, as on Linux.
+const MAX_LINKS: usize = 40;
+/// No file system has longer names.
+const LONGEST_NAME: usize = 1024;
+/// How often JSON inside a string is opened, since some servers do that.
+const MAX_NESTED_JSON: usize = 2;
+
+/// What a call's arguments touch, from harmless to worst.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Touch {
+    /// A client's config, or a folder that holds Tidegate's own files.
+    Near(PathBuf),
+    /// There were too many paths to tell.
+    Unknown,
+    /// Tidegate's state or config.
+    Own(PathBuf),
+}
+
+#[derive(Debug)]
+pub struct Fence {
+    own: Vec<PathBuf>,
+    watched: Vec<PathBuf>,
+    bases: RwLock<Vec<PathBuf>>,
+    home: Option<PathBuf>,
+}
+
+impl Fence {
+    /// `own` are Tidegate's folders and files, and `watched` the files that decide whether it runs at all.
+    pub fn new(own: impl IntoIterator<Item = PathBuf>, watched: impl IntoIterator<Item = PathBuf>) -> Self {
+        // A link to a guarded file is guarded both as a name and as what it leads to.
+        let both = |path: PathBuf| [folded(real(&path)), folded(without_dots(&path))];
+        Self {
+            own: own.into_iter().flat_map(both).collect(),
+            watched: watched.into_iter().flat_map(both).collect(),
+            bases: RwLock::default(),
+            home: dirs::home_dir(),
+        }
+    }
+
+    /// Notes a folder, as a path or a `file:` URI, from which the server may start relative paths.
+    pub fn add_base(&self, folder: &str) {
+        let Ok(folder) = std::path::absolute(self.path_in(folder)).map(|folder| real(&folder)) else { return };
+        let mut bases = self.bases.write();
+        if folder.is_dir() && bases.len() < MAX_BASES && !bases.contains(&folder) {
+            bases.push(folder);
+        }
+    }
+
+    /// The worst that any text in `arguments` touches when it is read as a path.
+    pub fn inspect(&self, arguments: &Value) -> Option<Touch> {
+        let mut lookups = Lookups(MAX_LOOKUPS);
+        let touch = self.value(arguments, MAX_NESTED_JSON, &mut lookups);
+        touch.max((lookups.0 == 0).then_some(Touch::Unknown))
+    }
+
+    fn value(&self, value: &Value, nested: usize, lookups: &mut Lookups) -> Option<Touch> {
+        match value {
+            Value::String(text) => {
+                let inner =
+                    (nested > 0 && text.trim_start().starts_with(['[', '{'])).then(|| serde_json::from_str(text));
+                let inner = inner.and_then(|inner| self.value(&inner.ok()?, nested - 1, lookups));
+                inner.max(self.text(text, lookups))
+            }
+            Value::Array(items) => items.iter().filter_map(|item| self.value(item, nested, lookups)).max(),
+            Value::Object(members) => {
+                let touches = members.iter().filter_map(|(key, item)| {
+                    let as_key = key.contains(['/', '\\', '.']).then(|| self.text(key, lookups)).flatten();
+                    as_key.max(self.value(item, nested, lookups))
+                });
+                touches.max()
+            }
+            _ => None,
+        }
+    }
+
+    fn text(&self, text: &str, lookups: &mut Lookups) -> Option<Touch> {
+        let path = Some(self.path_in(text)).filter(|path| !path.as_os_str().is_empty())?;
+        if path.is_absolute() {
+            return self.path(Path::new(""), &path, lookups);
+        }
+        self.bases.read().iter().filter_map(|base| self.path(base, &path, lookups)).max()
+    }
+
+    /// Some servers take `..` out before they follow links, and the system does it after.
+    fn path(&self, base: &Path, path: &Path, lookups: &mut Lookups) -> Option<Touch> {
+        let plain = without_dots(&base.join(path));
+        let has_dots = path.components().any(|part| part == Component::ParentDir);
+        let readings =
+            [Some(lookups.follow(base, path)), has_dots.then(|| lookups.follow(Path::new(""), &plain)), Some(plain)];
+        readings.into_iter().flatten().filter_map(|reading| self.touch(folded(reading))).max()
+    }
+
+    fn touch(&self, path: PathBuf) -> Option<Touch> {
+        if let Some(own) = self.own.iter().find(|own| path.starts_with(own)) {
+            return Some(Touch::Own(own.clone()));
+        }
+        let holds_own = self.own.iter().any(|own| own.starts_with(&path));
+        (holds_own || self.watched.contains(&path)).then_some(Touch::Near(path))
+    }
+
+    /// The path that a lenient server would see in `text`.
+    fn path_in(&self, text: &str) -> PathBuf {
+        let text = text.trim().trim_matches(['"', '\'']);
+        let is_uri = text.get(..5).is_some_and(|scheme| scheme.eq_ignore_ascii_case("file:"));
+        if let Some(mut uri) = is_uri.then(|| url::Url::parse(text).ok()).flatten() {
+            let _ = uri.set_host(None);
+            return uri.to_file_path().unwrap_or_else(|()| uri.path().into());
+        }
+        let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| Path::new(text).strip_prefix(home).ok());
+        in_home.zip(self.home.as_ref()).map_or_else(|| text.into(), |(rest, home)| home.join(rest))
+    }
+}
+
+/// How many more files may be looked up.
+struct Lookups(usize);
+
+impl Lookups {
+    /// Where `path` leads from `base`, which has no links in it. What does not exist yet is taken as written.
+    fn follow(&mut self, base: &Path, path: &Path) -> PathBuf {
+        let parts =
+            |path: &Path| path.components().rev().map(|part| part.as_os_str().into()).collect::<Vec<OsString>>();
+        let (mut at, mut ahead, mut links, mut missing) = (base.to_owned(), parts(path), 0, 0_usize);
+        while let Some(part) = ahead.pop() {
+            if part == ".." {
+                at.pop();
+                missing = missing.saturating_sub(1);
+            } else if part != "." {
+                at.push(&part);
+                if missing > 0 || part.len() > LONGEST_NAME || self.0 == 0 {
+                    missing += 1;
+                    continue;
+                }
+                self.0 -= 1;
+                match std::fs::read_link(&at) {
+                    Ok(target) if links < MAX_LINKS => {
+                        at.pop();
+                        ahead.extend(parts(&target));
+                        links += 1;
+                    }
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => missing = 1,
+                    _ => {}
+                }
+            }
+        }
+        at
+    }
+}
+
+fn real(path: &Path) -> PathBuf {
+    Lookups(MAX_LOOKUPS).follow(Path::new(""), path)
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    Lookups(0).follow(Path::new(""), path)
+}
+
+/// The path as it compares on this platform's usual file system.
+fn folded(path: PathBuf) -> PathBuf {
+    if cfg!(any(windows, target_os = "macos")) { path.to_string_lossy().to_lowercase().into() } else { path }
+}
+
+#[cfg(test)]
+#[cfg(unix)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn guarded() -> (tempfile::TempDir, String, Fence) {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        for name in ["keep/state", "work/deep"] {
+            std::fs::create_dir_all(home.join(name)).unwrap();
+        }
+        symlink(home.join("keep/state"), home.join("work/link")).unwrap();
+        symlink("../keep/state/new", home.join("work/dangling")).unwrap();
+        symlink("work/deep", home.join("down")).unwrap();
+        let guard = Fence::new([home.join("keep/state")], [home.join("work/.mcp.json")]);
+        let guard = Fence { home: Some(home.clone()), ..guard };
+        guard.add_base("~/work");
+        (folder, home.to_str().unwrap().to_owned(), guard)
+    }
+
+    #[test]
+    fn every_spelling_of_a_path_inside_the_state_is_seen() {
+        let (_folder, home, guard) = guarded();
+        for path in [
+            format!("{home}/keep/state"),
+            format!(" \"{home}//keep/./state/db\" "),
+            format!("{home}/{}keep/state/db", "x/../".repeat(5000)),
+            format!("FILE://localhost{home}/keep/st%61te/db"),
+            format!("[\"{home}/keep/state/db\"]"),
+            "~/keep/state/db".into(),
+            "../keep/state/db".into(),
+            "link/db".into(),
+            "dangling".into(),
+            "link/../state/db".into(),
+            "~/down/../work/link/db".into(),
+        ] {
+            let touch = guard.inspect(&json!({ "edits": [{ "path": path }] }));
+            assert!(matches!(touch, Some(Touch::Own(_))), "{path}: {touch:?}");
+        }
+        assert!(matches!(guard.inspect(&json!({ "files": { "link/db": "x" } })), Some(Touch::Own(_))));
+    }
+
+    #[test]
+    fn parents_and_client_configs_are_near_and_neighbours_are_not() {
+        let (_folder, home, guard) = guarded();
+        for path in ["~/keep", "..", ".mcp.json"] {
+            assert!(matches!(guard.inspect(&json!(path)), Some(Touch::Near(_))), "{path}");
+        }
+        for path in ["", ".", "state", "~/keep/state-2", &format!("It is kept in {home}/keep/state.")] {
+            assert_eq!(guard.inspect(&json!(path)), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn padding_does_not_hide_a_link() {
+        let (_folder, _, guard) = guarded();
+        let mut paths = vec!["x"; MAX_LOOKUPS];
+        paths.push("link/db");
+        assert_eq!(guard.inspect(&json!(paths)), Some(Touch::Unknown));
+    }
+}

@@ -1,0 +1,157 @@
+//! A child process that speaks MCP on its standard streams. What differs by platform is in `unix` and `windows`.
+
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod platform;
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
+use tokio_util::io::ReaderStream;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::platform::Tree;
+use super::Failure;
+use crate::config::Program;
+use crate::redact::Masker;
+use crate::results::{Event, Framing, Message, ReadError, Reader, Spool};
+use crate::text;
+
+/// How long a child has to exit once its input is closed, and again once it was asked to.
+pub const GRACE: Duration = Duration::from_secs(1);
+/// How long output is awaited from a child that has exited. A descendant may keep the pipe open.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+/// The most lines that wait for a child to read them.
+const MAX_QUEUED: usize = 4096;
+/// A longer line of standard error is logged in pieces.
+const LONGEST_LOG_LINE: u64 = 16 << 10;
+const READ_BUFFER: usize = 32 << 10;
+
+type Pipes = (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>);
+/// A line, with whoever waits to hear that it was written.
+type Line = (Vec<u8>, Option<oneshot::Sender<()>>);
+
+pub struct Input(mpsc::Sender<Line>);
+
+pub struct Output {
+    tree: Tree,
+    reader: Reader<ReaderStream<ChildStdout>>,
+    writer: AbortOnDropHandle<()>,
+    exited: Option<io::Result<ExitStatus>>,
+}
+
+pub fn spawn(name: &str, program: &Program, spool: &Spool, masker: &Masker) -> Result<(Input, Output), Failure> {
+    let (file, args) = program.command.split_first().ok_or_else(|| Failure::misconfigured("it has no command"))?;
+    let mut command = Command::new(platform::locate(file));
+    if !program.inherit_env {
+        let kept = platform::BASIC_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.env_clear().envs(kept).stderr(Stdio::piped());
+    }
+    command.args(args).envs(&program.env).current_dir(&program.cwd).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let (tree, pipes) = Tree::spawn(command).map_err(|error| {
+        Failure::misconfigured(match error.kind() {
+            _ if !program.cwd.is_dir() => format!("its working folder {} does not exist", program.cwd.display()),
+            io::ErrorKind::NotFound => format!("its command `{file}` was not found; install it or give its full path"),
+            _ => format!("its command `{file}` could not be started: {error}"),
+        })
+    })?;
+    let (Some(stdin), Some(stdout), stderr) = pipes else {
+        return Err(Failure::unsent("it was started without pipes"));
+    };
+    if let Some(stderr) = stderr {
+        tokio::spawn(log(name.to_owned(), stderr, masker.clone()));
+    }
+    let (lines, queue) = mpsc::channel(MAX_QUEUED);
+    let reader = Reader::new(ReaderStream::with_capacity(stdout, READ_BUFFER), Framing::Lines, spool).watching(masker);
+    let writer = AbortOnDropHandle::new(tokio::spawn(feed(stdin, queue)));
+    Ok((Input(lines), Output { tree, reader, writer, exited: None }))
+}
+
+impl Input {
+    /// Writes a message. If this is dropped, the message is written whole or not at all.
+    pub async fn write(&self, message: &str) -> Result<(), Failure> {
+        let (done, written) = oneshot::channel();
+        let _ = self.0.send((line(message), Some(done))).await;
+        // A server acts on whole lines, and this one did not get to its end.
+        written.await.map_err(|_| Failure::unsent("it has closed its input"))
+    }
+
+    /// Writes a message when its turn comes, unless the child has long stopped reading.
+    pub fn post(&self, message: &str) {
+        let _ = self.0.try_send((line(message), None));
+    }
+}
+
+impl Output {
+    /// The next line, or why there will be none.
+    pub async fn next(&mut self) -> Result<Message, String> {
+        loop {
+            let event = match self.exited {
+                Some(_) => timeout(LAST_WORDS, self.reader.next()).await.ok().flatten(),
+                None => tokio::select! {
+                    biased;
+                    event = self.reader.next() => event,
+                    status = self.tree.wait() => {
+                        self.exited = Some(status);
+                        continue;
+                    }
+                },
+            };
+            match event {
+                Some(Ok(Event { message: Some(message), .. })) => return Ok(message),
+                Some(Ok(_)) => {}
+                None | Some(Err(ReadError::Unfinished)) => break,
+                Some(Err(error)) => return Err(error.to_string()),
+            }
+        }
+        Err(match timeout(LAST_WORDS, self.tree.wait()).await {
+            Ok(Ok(status)) => format!("its process exited ({status})"),
+            _ => "its process closed its output".into(),
+        })
+    }
+
+    /// Ends the child and all that it started.
+    pub async fn end(self) {
+        let Self { tree, mut reader, writer, .. } = self;
+        // A child that writes while it shuts down must neither block nor meet a closed pipe.
+        let drain = async {
+            while reader.next().await.is_some() {}
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = tree.end(|| drop(writer)) => {}
+            () = drain => {}
+        }
+    }
+}
+
+/// In JSON a line break can only be whitespace. Left in, it would make two messages of the one that was judged.
+fn line(message: &str) -> Vec<u8> {
+    let unbroken = message.trim_end().bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte });
+    unbroken.chain([b'\n']).collect()
+}
+
+async fn feed(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Line>) {
+    while let Some((line, done)) = queue.recv().await {
+        if done.as_ref().is_some_and(oneshot::Sender::is_closed) {
+            continue;
+        }
+        if stdin.write_all(&line).await.is_err() {
+            return;
+        }
+        done.map(|done| done.send(()));
+    }
+}
+
+async fn log(upstream: String, stderr: ChildStderr, masker: Masker) {
+    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
+        tracing::info!(upstream, "stderr: {}", text::visible(&masker.text(String::from_utf8_lossy(&line).trim_end())));
+        line.clear();
+    }
+}

@@ -1,0 +1,69 @@
+//! Which policy `run` takes, and the rule that none can lift.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::harness::{BINARY, Era, Gateway, Upstream};
+use crate::transports::line::Line;
+
+const USER_FOLDER: &str =
+    if cfg!(target_os = "macos") { "home/Library/Application Support/tidegate" } else { "home/.config/tidegate" };
+
+#[tokio::test]
+async fn the_users_policy_applies_and_the_folders_only_when_named() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::prepare("rules: [{ name: folder, tools: [read_note], action: deny }]");
+    fs::create_dir_all(gateway.path(USER_FOLDER)).unwrap();
+    let policy = "rules: [{ name: user, tools: [create_note], action: deny }]";
+    fs::write(gateway.path(USER_FOLDER).join("policy.yaml"), policy).unwrap();
+    for (flags, read) in [(&[][..], "ok"), (&["-c", "tidegate.yaml"], "denied")] {
+        let mut line = Line::run(&gateway, Era::Modern, &[flags, &["--upstream", &upstream.url]].concat());
+        assert_eq!(line.call("read_note", json!({})).await.outcome(), read);
+        assert_eq!(line.call("create_note", json!({})).await.refusal()["rule"], "user");
+    }
+}
+
+#[tokio::test]
+async fn no_rule_opens_a_way_to_the_gate_itself() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::prepare("approvals: { hold: 100ms }\nrules: [{ name: all, action: allow }]");
+    fs::write(gateway.path("client.json"), r#"{"mcpServers":{"x":{"command":"x"}}}"#).unwrap();
+    gateway.ok(&["wrap", "client.json"]).await;
+    let mut line =
+        Line::run(&gateway, Era::Legacy, &["-c", "tidegate.yaml", "--upstream", &upstream.url]).initialized().await;
+    let root = json!({ "uri": url::Url::from_file_path(gateway.path("state")).unwrap().join("..").unwrap() });
+    line.send(&json!({ "jsonrpc": "2.0", "id": "r", "result": { "roots": [root] } })).await;
+    let from_root = std::path::Path::new(gateway.folder.path().file_name().unwrap()).join("state/x");
+    for (tool, path, outcome) in [
+        ("read_note", gateway.path("state/state.db"), "denied"),
+        ("read_note", from_root, "denied"),
+        ("create_note", gateway.path("tidegate.yaml"), "denied"),
+        ("create_note", format!("~/../{USER_FOLDER}/policy.yaml").into(), "denied"),
+        ("create_note", gateway.path("client.json"), "pending"),
+        ("create_note", gateway.path(".mcp.json"), "pending"),
+        ("create_note", gateway.path("home"), "pending"),
+        ("read_note", gateway.path("home"), "ok"),
+        ("create_note", gateway.path("notes.txt"), "ok"),
+    ] {
+        assert_eq!(line.call(tool, json!({ "path": path })).await.outcome(), outcome, "{tool} {path:?}");
+    }
+    let uri = url::Url::from_file_path(gateway.path("state/state.db")).unwrap();
+    assert_eq!(line.request("resources/read", json!({ "uri": uri })).await.refusal()["rule"], "tidegate-self");
+}
+
+#[tokio::test]
+async fn two_projects_share_no_approval() {
+    let (first, mut second) =
+        (Gateway::prepare("approvals: { hold: 100ms }"), Gateway::prepare("approvals: { hold: 100ms }"));
+    second.env.push(("TIDEGATE_STATE".into(), first.path("state").to_str().unwrap().into()));
+    let publish = async |gateway: &Gateway| {
+        let mut line = Line::run(gateway, Era::Modern, &["-c", "tidegate.yaml", "--", BINARY, "demo", "--stdio"]);
+        line.call("publish_video", json!({ "video_id": "vid_1", "title": "Tides" })).await.outcome().to_owned()
+    };
+    assert_eq!(publish(&first).await, "pending");
+    first.ok(&["approvals", "approve", &first.pending().await]).await;
+    assert_eq!(publish(&second).await, "pending");
+    assert_eq!(publish(&first).await, "ok");
+    first.logged("pending", 2).await;
+}

@@ -1,0 +1,6 @@
+//! `run`, `wrap` and `unwrap`.
+
+#[cfg(unix)]
+mod guard;
+mod run;
+mod wrap;

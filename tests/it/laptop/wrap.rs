@@ -1,0 +1,79 @@
+//! `wrap` and `unwrap` on real files.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{Era, Gateway, Upstream};
+use crate::transports::line::Line;
+
+#[tokio::test]
+async fn a_wrapped_entry_works_and_unwrap_restores_every_byte() {
+    let upstream = Upstream::start().await;
+    let mut gateway = Gateway::prepare("");
+    let secret = "Bearer a-literal-secret-of-some-length";
+    let entry =
+        json!({ "type": "http", "url": format!("{}?team=1", upstream.url), "headers": { "Authorization": secret } });
+    let original = json!({ "mcpServers": { "notes": entry, "bare": { "command": "x", "args": [] } } }).to_string();
+    let file = gateway.path(".mcp.json");
+    fs::write(&file, &original).unwrap();
+    let read = || fs::read_to_string(&file).unwrap();
+
+    let diff = gateway.ok(&["wrap", "--dry-run", ".mcp.json"]).await;
+    assert!(diff.contains("--header-env") && !diff.contains("a-literal-secret"), "{diff}");
+    assert!(read() == original && !gateway.path(".mcp.json.tidegate.bak").exists());
+    gateway.ok(&["wrap", ".mcp.json"]).await;
+    let wrapped = read();
+    assert!(gateway.ok(&["wrap", ".mcp.json"]).await.contains("notes: already wrapped"));
+    assert_eq!(
+        (read(), fs::read_to_string(gateway.path(".mcp.json.tidegate.bak")).unwrap()),
+        (wrapped, original.clone())
+    );
+
+    let entry = serde_json::from_str::<Value>(&read()).unwrap()["mcpServers"]["notes"].take();
+    gateway.env = entry["env"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, value)| (name.clone(), value.as_str().unwrap().into()))
+        .collect();
+    let args: Vec<_> = entry["args"].as_array().unwrap().iter().skip(1).map(|word| word.as_str().unwrap()).collect();
+    assert_eq!(Line::run(&gateway, Era::Modern, &args).call("read_note", json!({})).await.outcome(), "ok");
+    assert_eq!(upstream.seen("read_note")[0].headers["authorization"], secret);
+
+    gateway.ok(&["unwrap", ".mcp.json"]).await;
+    assert_eq!(read(), original);
+}
+
+#[tokio::test]
+async fn a_broken_file_is_named_and_left_alone() {
+    let gateway = Gateway::prepare("");
+    fs::write(gateway.path("mcp.json"), "{\n\"mcpServers\": {\n  \"a\": }").unwrap();
+    let output = gateway.cli(&["wrap", "mcp.json"]).await;
+    assert!(
+        output.code == Some(1) && output.stderr.contains("mcp.json") && output.stderr.contains("line 3"),
+        "{output:?}"
+    );
+    assert!(!gateway.path("mcp.json.tidegate.bak").exists());
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn found_configs_are_listed_and_links_and_modes_are_kept() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let mut gateway = Gateway::prepare("");
+    let home = gateway.path("home");
+    gateway.env = [("HOME", ""), ("XDG_CONFIG_HOME", ".config"), ("CODEX_HOME", ".codex")]
+        .map(|(name, folder)| (name.into(), home.join(folder).to_str().unwrap().into()))
+        .into();
+    let (real, link) = (gateway.path("dotfile"), home.join(".codex/config.toml"));
+    fs::create_dir_all(link.parent().unwrap()).unwrap();
+    fs::write(&real, "[mcp_servers.a]\ncommand = \"a\"\n").unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
+    symlink(&real, &link).unwrap();
+    gateway.ok(&["wrap", link.to_str().unwrap()]).await;
+    assert!(link.is_symlink() && fs::metadata(&real).unwrap().permissions().mode() & 0o777 == 0o640);
+    let rows = gateway.rows(&["wrap"]).await;
+    assert_eq!(rows, [json!({ "client": "Codex", "file": link, "servers": 1, "wrapped": 1, "error": null })]);
+}
