@@ -15,7 +15,7 @@ from sdk import Endpoint
 class Gateway:
     def __init__(self, folder: Path, cleanup: ExitStack) -> None:
         self.folder = folder
-        self.cleanup = cleanup
+        self._serving = cleanup.enter_context(ExitStack())
         self.port, self.admin_port = free_port(), free_port()
         self.admin = f"http://127.0.0.1:{self.admin_port}"
         folder.mkdir()
@@ -32,10 +32,14 @@ class Gateway:
         (self.folder / "tidegate.yaml").write_text(json.dumps({"upstreams": {"main": upstream}, **config}))
         key = None if settings.get("auth") == "none" else self.cli("keys", "create", "agent").strip()
         command = [TIDEGATE, "serve", "-c", "tidegate.yaml", *flags]
-        self.cleanup.enter_context(listening(command, self.admin_port, cwd=self.folder, env=self.env))
+        self._serving.enter_context(listening(command, self.admin_port, cwd=self.folder, env=self.env))
         eventually(self._is_ready, "the gateway to be ready")
         url = f"http://127.0.0.1:{self.port}/mcp"
         return Endpoint(url=url, headers={"Authorization": f"Bearer {key}"} if key else {})
+
+    def stop(self) -> None:
+        """Ends `serve`, which writes out all that it has recorded."""
+        self._serving.close()
 
     def stdio(self, arguments: Command) -> Endpoint:
         """A command that the client starts by itself, such as `run -- SERVER`."""

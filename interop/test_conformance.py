@@ -41,11 +41,11 @@ def test_every_check_that_passes_directly_passes_through_the_gateway(
     direct = passed(run_suite(upstream, revision, tmp_path / "direct"))
     assert direct.total() >= passes_directly
 
-    # The suite sends no key, its tools have no annotations, and it calls `greet`, which is not listed.
+    # The suite sends no key, its tools have no annotations, and it calls three tools that are not listed.
     endpoint = gateway.serve(
         {"url": upstream},
         auth="none",
-        classify={"read": ["greet"]},
+        classify={"read": ["greet", "slow_compute", "confirm_delete"]},
         rules=[{"name": "everything", "action": "allow"}],
         plans={"default": {"rate": "10000/s", "burst": 10000}},
     )

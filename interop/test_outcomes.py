@@ -47,18 +47,19 @@ def test_the_person_at_the_client_decides_and_only_an_accept_runs_the_call(gatew
     client = connect(gateway.serve(studio, rules=[rule]), elicits=True)
     assert (client.version == MODERN) == sdk.modern
 
-    for action, runs in [("decline", False), ("cancel", False), ("accept", True)]:
-        name = f"{video}-{action}"
+    # Closing the question decides nothing, so that approval stays open.
+    for action, refusal in [("decline", "declined"), ("cancel", "pending"), ("accept", None)]:
+        runs, name = refusal is None, f"{video}-{action}"
         client.start("publish_video", {"video": name})
         question = client.question("elicitation/create")
         assert "publish_video" in question["message"] and name in question["message"]
         client.answer(**accepted(question) if runs else {"action": action})
         result = client.finish()
-        if runs:
-            assert succeeded(result) == f"published {name}"
-        else:
-            refused(result, "declined")
+        if refusal:
+            refused(result, refusal)
             assert text(result).startswith("Not run")
+        else:
+            assert succeeded(result) == f"published {name}"
         assert succeeded(client.call("get_publish_count", video=name)) == str(int(runs))
 
 

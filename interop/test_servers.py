@@ -1,5 +1,6 @@
-"""The reference stdio servers, through `serve` and through `run`, with no policy written."""
+"""The reference stdio servers, through `serve` and through `run`."""
 
+import json
 import subprocess
 
 import pytest
@@ -16,10 +17,17 @@ def sdk(request):
 
 @pytest.fixture(params=["serve", "run"])
 def front(request, gateway):
-    """Puts the gateway in front of a command."""
-    if request.param == "serve":
-        return lambda *command: gateway.serve({"command": [str(word) for word in command]})
-    return lambda *command: gateway.stdio(["run", "--", *command])
+    """Puts the gateway in front of a command. Settings are keys of tidegate.yaml."""
+
+    def serve(*command, **settings):
+        return gateway.serve({"command": [str(word) for word in command]}, **settings)
+
+    def run(*command, **settings):
+        policy = gateway.folder / "policy.yaml"
+        policy.write_text(json.dumps(settings))
+        return gateway.stdio(["run", *(["-c", policy] if settings else []), "--", *command])
+
+    return serve if request.param == "serve" else run
 
 
 @pytest.fixture
@@ -53,7 +61,7 @@ def test_the_pages_of_a_2_mib_file_rejoin(front, connect, folder):
     assert rejoined
 
 
-def test_write_file_waits_for_a_human(gateway, front, connect, folder):
+def test_write_file_waits_for_a_human_with_no_policy_written(gateway, front, connect, folder):
     client = connect(front("mcp-server-filesystem", folder))
     note = folder / "note.txt"
 
@@ -90,7 +98,9 @@ def test_git_reads_and_stages(front, connect, folder):
 
 
 def test_progress_sampling_roots_and_elicitation_reach_the_client(front, connect, folder):
-    client = connect(front("mcp-server-everything"), elicits=True, roots=(folder.as_uri(),))
+    # Left alone, a tool that triggers something in the open world would wait for approval first.
+    endpoint = front("mcp-server-everything", classify={"write": ["trigger-*"]})
+    client = connect(endpoint, elicits=True, roots=(folder.as_uri(),))
 
     client.start("trigger-long-running-operation", {"duration": 1, "steps": 4}, progress=True)
     succeeded(client.finish())

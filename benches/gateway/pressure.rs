@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -46,20 +46,37 @@ pub async fn huge_results() -> Result<()> {
 
 pub async fn release() -> Result<()> {
     let (gateway, endpoint) = start(|_| {}).await?;
-    let mut client = Client::connect(&endpoint, HELD).await?;
+    let approver = gateway.endpoint(&["--role", "approver"]).await?.key;
+    let browser = reqwest::Client::builder().no_proxy().build()?;
+    let click = async |id: &str| {
+        let url = format!("http://{}/api/approvals/{id}/approve", gateway.admin);
+        browser.post(url).bearer_auth(&approver).send().await?.error_for_status()?;
+        Ok(())
+    };
+    let command = async |id: &str| run(gateway.cli().args(["approvals", "approve", id])).await.map(drop);
+    println!("  through the admin port: {}", spread(&mut releases(&gateway, &endpoint, click).await?));
+    println!("  by the command, from its start: {}", spread(&mut releases(&gateway, &endpoint, command).await?));
+    Ok(())
+}
+
+async fn releases(
+    gateway: &Gateway,
+    endpoint: &Endpoint,
+    approve: impl AsyncFn(&str) -> Result<()>,
+) -> Result<Vec<f64>> {
+    let mut client = Client::connect(endpoint, HELD).await?;
     let mut latencies = Vec::new();
     for _ in 0..4 * rounds() {
         let tag = fresh_tag();
         client.begin(&tag).await?;
-        let id = pending(gateway.cli()).await?.pop().unwrap_or_default().0;
-        let (start, mut approve) = (Instant::now(), gateway.cli());
+        let (id, _) = pending(gateway.cli()).await?.pop().context("the held call is not listed")?;
+        let start = Instant::now();
         let released = async { Ok((client.finish(tag).await?, start.elapsed())) };
-        let (_, (answer, elapsed)) = tokio::try_join!(run(approve.args(["approvals", "approve", &id])), released)?;
+        let ((), (answer, elapsed)) = tokio::try_join!(approve(&id), released)?;
         answer.check(&HELD, Expect::Untouched)?;
         latencies.push(elapsed.as_secs_f64() * 1e6);
     }
-    println!("  from starting `tidegate approvals approve`: {}", spread(&mut latencies));
-    Ok(())
+    Ok(latencies)
 }
 
 /// The id and the tag of each approval that is waiting.

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::rig::fixture::{Fixture, PAY, WRITE};
 use crate::rig::load::{Contender, Load, compare};
-use crate::rig::{Call, Endpoint, Era, Expect, Gateway, Identity, Nginx, Reply, Wire};
+use crate::rig::{Call, Endpoint, Era, Expect, Gateway, Identity, Nginx, Reply, Wire, spawn_issuer};
 
 #[derive(Clone, Copy)]
 pub struct Relay {
@@ -24,6 +24,7 @@ enum With {
     Defaults,
     Tls,
     Http2,
+    Jwt,
     StdioUpstream,
     Replicated,
 }
@@ -56,6 +57,7 @@ pub const WIDE: &[Relay] = &[
     Relay { with: With::StdioUpstream, ..relay("stdio", "a stdio upstream, whose own CPU is not counted", SMALL) },
     Relay { with: With::Tls, ..relay("tls", "HTTP/1.1 over TLS", SMALL) },
     Relay { with: With::Http2, ..relay("http2", "HTTP/2 over TLS", SMALL) },
+    Relay { with: With::Jwt, ..relay("jwt", "a JWT in place of the key", SMALL) },
     relay("budget", "calls charged to a budget in SQLite", BUDGETED),
     relay("irreversible", "irreversible calls, each synced to disk before it is sent", Call { tool: PAY, ..SMALL }),
     Relay {
@@ -77,11 +79,12 @@ impl Relay {
         let upstream = Fixture::new(if let Expect::Tools(count) = expect { count } else { 0 }, None)?.spawn()?;
         let mut config = Gateway::config(upstream);
         let identity = Identity::new()?;
-        let (mut wire, mut tls) = (Wire::Plain, None);
+        let (mut wire, mut tls, mut token) = (Wire::Plain, None, None);
         match with {
             With::Defaults => {}
             With::Tls => (wire, tls) = (Wire::Tls(identity.connector("http/1.1")?), Some(&identity)),
             With::Http2 => (wire, tls) = (Wire::Http2(identity.connector("h2")?), Some(&identity)),
+            With::Jwt => (config["oauth"], token) = spawn_issuer().map(|(settings, token)| (settings, Some(token)))?,
             With::StdioUpstream => {
                 config["upstreams"]["main"] = json!({"command": crate::fixture_command(&["stdio"])?})
             }
@@ -100,7 +103,8 @@ impl Relay {
 
         println!("  connections: {connections}");
         let (gateway, nginx) = (Gateway::start(config).await?, Nginx::start(upstream, tls).await?);
-        let endpoint = Endpoint { era, wire, ..gateway.endpoint(&[]).await? };
+        let keyed = gateway.endpoint(&[]).await?;
+        let endpoint = Endpoint { era, wire, key: token.unwrap_or(keyed.key), ..keyed };
         let load = Load::connect(&endpoint, call, expect, connections).await?;
         let mut contenders = vec![Contender { name: "tidegate", process: &gateway.process, load }];
         if with != With::StdioUpstream {

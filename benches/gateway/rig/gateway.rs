@@ -20,6 +20,7 @@ pub fn binary() -> PathBuf {
 pub struct Gateway {
     pub process: Process,
     pub address: SocketAddr,
+    pub admin: SocketAddr,
     folder: TempDir,
 }
 
@@ -43,8 +44,11 @@ impl Gateway {
     pub async fn start(mut config: Value) -> Result<Self> {
         let (folder, address, admin) = (TempDir::new()?, free_address()?, free_address()?);
         (config["listen"], config["admin"]) = (json!(address), json!(admin));
+        if !config["oauth"].is_null() {
+            config["public_url"] = json!(format!("http://{address}"));
+        }
         fs::write(folder.path().join("tidegate.yaml"), format!("{config:#}"))?;
-        Ok(Self { process: serve(folder.path(), address).await?, address, folder })
+        Ok(Self { process: serve(folder.path(), address).await?, address, admin, folder })
     }
 
     /// Kills the gateway without warning, and starts another on the same state.
