@@ -45,6 +45,8 @@ pub mod front;
 
 pub mod staging;
 
+pub mod notify;
+
 pub mod console;
 
 pub mod laptop;

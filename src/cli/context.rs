@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use anyhow::Context as _;
 use tokio::sync::OnceCell;
 
+use super::remote::Remote;
 use crate::audit::{Journal, Log};
 use crate::config::{Config, Overrides, Source};
 use crate::gate;
@@ -15,14 +16,20 @@ const DEFAULT_FILE: &str = "tidegate.yaml";
 
 pub struct Context {
     named: Option<PathBuf>,
+    remote: Option<Remote>,
     config: OnceLock<Config>,
     store: OnceCell<Store>,
     journal: OnceLock<Journal>,
 }
 
 impl Context {
-    pub fn new(named: Option<PathBuf>) -> Self {
-        Self { named, config: OnceLock::new(), store: OnceCell::new(), journal: OnceLock::new() }
+    pub fn new(named: Option<PathBuf>, remote: Option<Remote>) -> Self {
+        Self { named, remote, config: OnceLock::new(), store: OnceCell::new(), journal: OnceLock::new() }
+    }
+
+    /// The gateway given with `--gateway`.
+    pub fn remote(&self) -> Option<&Remote> {
+        self.remote.as_ref()
     }
 
     /// The file given with `-c`.

@@ -1,5 +1,6 @@
 //! The command line: thin faces on the library's functions.
 
+mod console;
 mod context;
 mod demo;
 mod init;
@@ -11,6 +12,7 @@ pub mod output;
 mod policy;
 mod probe;
 mod records;
+mod remote;
 mod serve;
 mod signals;
 mod state;
@@ -34,6 +36,9 @@ struct Cli {
     /// The config file [default: ./tidegate.yaml if there is one, but never for `run`]
     #[arg(short, long, global = true, value_name = "FILE", display_order = 100)]
     config: Option<PathBuf>,
+    /// Act on the gateway at this admin URL, with the key in TIDEGATE_KEY (keys, approvals, grants, freeze, log)
+    #[arg(long, global = true, value_name = "URL", display_order = 101)]
+    gateway: Option<url::Url>,
     #[command(subcommand)]
     command: Command,
 }
@@ -46,6 +51,8 @@ enum Command {
     Init(init::Args),
     /// Run the gateway
     Serve(serve::Args),
+    /// Open the console, signed in by a one-time link
+    Console(console::Args),
     #[command(flatten)]
     Laptop(laptop::Command),
     #[command(flatten)]
@@ -89,11 +96,16 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    let context = Context::new(cli.config);
+    if cli.gateway.is_some() && !matches!(cli.command, Command::State(_) | Command::Records(records::Command::Log(_))) {
+        let cause = "--gateway is only for keys, approvals, grants, freeze, unfreeze and log";
+        Cli::command().error(clap::error::ErrorKind::ArgumentConflict, cause).exit();
+    }
+    let context = Context::new(cli.config, cli.gateway.map(remote::Remote::new).transpose()?);
     let result = match cli.command {
         Command::Demo(args) => demo::run(args).await,
         Command::Init(args) => init::run(args, &context),
         Command::Serve(args) => serve::run(args, &context).await,
+        Command::Console(args) => console::run(args, &context).await,
         Command::Laptop(command) => laptop::run(command, &context).await,
         Command::State(command) => state::run(command, &context).await,
         Command::Records(command) => records::run(command, &context).await,

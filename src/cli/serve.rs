@@ -6,10 +6,6 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow};
-use axum::Extension;
-use axum::extract::ConnectInfo;
-use tokio_util::sync::CancellationToken;
-use tower::Layer;
 
 use super::signals::Signals;
 use super::{Context, UpstreamArgs, output};
@@ -101,12 +97,7 @@ impl Server {
         let (url, admin_url) = (format!("{}/mcp", listener.url()), admin.url());
 
         let gateway = Gateway::start(config).await?;
-        gateway.gate().set_console_url(admin_url.clone());
-        // The admin port stays up through a drain, to say that it is one.
-        let router = console::router(gateway.clone());
-        tokio::spawn(
-            admin.serve(move |peer| Extension(ConnectInfo(peer)).layer(router.clone()), CancellationToken::new()),
-        );
+        console::host(&gateway, admin);
         let front = tokio::spawn(front::http::serve(gateway.clone(), listener));
         Ok(Self { gateway, url, admin_url, source, signals, front })
     }

@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use super::{CallerOAuth, Template, Traces, UpstreamFile};
+use super::{CallerOAuth, Notify, Template, Traces, UpstreamFile};
 use crate::policy::{Classify, Defaults, Include, List, Rule};
 use crate::shape;
 use crate::units::{Rate, Size, Span};
@@ -41,6 +41,8 @@ pub struct File {
     pub limited_as: LimitedAs,
     pub results: shape::Settings,
     pub approvals: Approvals,
+    /// Who is told when an approval opens and ends.
+    pub notify: Vec<Notify>,
     pub audit: Audit,
     pub mode: Mode,
     /// Keep whole requests, results and tool lists of every upstream.
@@ -95,6 +97,7 @@ impl Default for File {
             limited_as: LimitedAs::Result,
             results: shape::Settings::default(),
             approvals: Approvals::default(),
+            notify: Vec::new(),
             audit: Audit::default(),
             mode: Mode::Enforce,
             capture: false,

@@ -2,6 +2,7 @@
 
 mod file;
 pub mod include;
+mod notify;
 pub mod oauth;
 mod source;
 mod template;
@@ -13,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use file::{Approvals, Audit, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
+pub use notify::Notify;
 pub use oauth::{CallerOAuth, Grant, LoginPlace, UpstreamOAuth};
 pub use source::{Guard, Overrides, Source};
 pub use template::Template;
@@ -62,6 +64,11 @@ impl Config {
         self.file.results.text = Size(crate::shape::MAX_TEXT as u64);
         self.file.results.media = self.file.results.text;
         (self.file.results.read_more, self.file.results.cut_lists) = (false, false);
+    }
+
+    /// For a process that only serves the console.
+    pub fn without_upstreams(self) -> Self {
+        Self { upstreams: BTreeMap::new(), gaps: Vec::new(), ..self }
     }
 
     /// The named plan. A key whose plan has left the config is on the default one.

@@ -91,6 +91,7 @@ impl Source {
                           or pass --upstream URL";
             gaps.push(self.fault("upstreams:", advice.into()).0);
         }
+        gaps.extend(file.notify.iter().filter_map(|receiver| Some(self.unset(receiver.unset()?)?.0)));
 
         let rules = PolicyFile {
             include: take(&mut file.include),

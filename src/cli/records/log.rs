@@ -68,6 +68,9 @@ struct Export {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    if context.remote().is_some() && (args.follow || args.command.is_some()) {
+        anyhow::bail!("`log --follow`, `log verify` and `log export` read local state, and take no --gateway");
+    }
     match args.command {
         Some(Command::Verify(args)) => verify(args, context).await,
         Some(Command::Export(args)) => export(*args, context).await,
@@ -76,11 +79,22 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
 }
 
 async fn show(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let (log, query) = (selection::log(context).await?, audit::Query { events: args.events, ..args.selection.query() });
+    let query = audit::Query { events: args.events, ..args.selection.query() };
     let print = move |entry: Entry, out: &mut dyn Write| match (&entry, args.json) {
         (_, true) => writeln!(out, "{}", serde_json::to_string(&entry)?),
         (_, false) => writeln!(out, "{}", text::visible(&line(&entry))),
     };
+    if let Some(remote) = context.remote() {
+        let (entries, cut) = remote.log(&query).await?;
+        match entries.len() {
+            0 if !args.json => output::note("No recorded call matches."),
+            shown if cut => output::note(format!("Only the newest {shown} follow; use --limit or --until for more.")),
+            _ => {}
+        }
+        selection::write_to(None, |out| entries.into_iter().try_for_each(|entry| print(entry, out)))?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let log = selection::log(context).await?;
     let mut follower = blocking(move || {
         let mut shown = false;
         let follower = selection::write_to(None, |out| {

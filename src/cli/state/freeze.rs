@@ -43,6 +43,9 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
     {
         output::note(format!("warning: no key is named `{key}`; `tidegate keys list` shows the names"));
     }
+    if context.remote().is_some() {
+        return Ok(());
+    }
     let upstreams = &context.config()?.upstreams;
     if let Some(name) = scope.upstream.filter(|name| !upstreams.is_empty() && !upstreams.contains_key(name)) {
         output::note(format!("warning: the config has no upstream named `{name}`"));

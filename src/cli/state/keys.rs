@@ -53,14 +53,16 @@ enum Command {
 struct Listed {
     #[serde(flatten)]
     key: Key,
-    rate: Rate,
+    /// Known only where the config is.
+    rate: Option<Rate>,
 }
 
 pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::Result<()> {
+    // A remote gateway has a config of its own, and checks the plan itself.
+    let config = context.remote().is_none().then(|| context.config()).transpose()?;
     match args.command {
         Command::Create { name, plan, groups, owner, role, expires } => {
-            let plans = &context.config()?.file.plans;
-            if let Some(plan) = plan.as_ref().filter(|plan| *plan != "default" && !plans.contains_key(*plan)) {
+            if let Some(plan) = plan.as_ref().filter(|plan| config.is_some_and(|config| !config.has_plan(plan))) {
                 bail!("the config has no plan named `{plan}`; add it under `plans`, or name the config with -c");
             }
             let new = NewKey { name, plan, groups, owner, role: Some(role), expires_in: expires };
@@ -72,9 +74,13 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
             Ok(output::line(format!("Revoked {name}."))?)
         }
         Command::List { json } => {
-            let config = context.config()?;
             let keys = ask!(operator, Action::ListKeys => Keys);
-            list(keys.into_iter().map(|key| Listed { rate: config.plan(&key.plan).rate, key }).collect(), json)
+            list(
+                keys.into_iter()
+                    .map(|key| Listed { rate: config.map(|config| config.plan(&key.plan).rate), key })
+                    .collect(),
+                json,
+            )
         }
     }
 }
@@ -101,7 +107,11 @@ fn list(keys: Vec<Listed>, json: bool) -> anyhow::Result<()> {
     let row = |Listed { key, rate }| {
         let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into());
         let mut row = vec![key.name, key.prefix, key.role.as_str().into(), or_dash(key.owner), key.plan];
-        row.extend([or_dash(Some(key.groups.join(","))), rate.to_string(), key.requests.to_string()]);
+        row.extend([
+            or_dash(Some(key.groups.join(","))),
+            or_dash(rate.map(|rate| rate.to_string())),
+            key.requests.to_string(),
+        ]);
         row.extend([key.last_used, key.expires, key.revoked].map(|time| or_dash(time.map(moment))));
         row
     };

@@ -10,6 +10,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use super::Context;
+use super::remote::Remote;
 use crate::approval::{Action, Admin, Desk, Reply, Who};
 use crate::units::{Span, Time};
 
@@ -40,18 +41,27 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
 }
 
 /// Where a command's actions are performed.
-pub struct Operator(Admin);
+pub enum Operator {
+    Local(Admin),
+    Remote(Box<Remote>),
+}
 
 impl Operator {
     pub async fn open(context: &Context) -> anyhow::Result<Self> {
+        if let Some(remote) = context.remote() {
+            return Ok(Self::Remote(remote.clone().into()));
+        }
         let desk = Desk::new(context.store().await?, context.journal()?);
         // No gateway may be running to erase what has expired.
         desk.tidy(chrono::Utc::now()).await?;
-        Ok(Self(Admin::new(&desk)))
+        Ok(Self::Local(Admin::new(&desk)))
     }
 
     pub async fn perform(&self, action: Action) -> anyhow::Result<Reply> {
-        Ok(self.0.perform(&Who::operator(), action).await?)
+        match self {
+            Self::Local(admin) => Ok(admin.perform(&Who::operator(), action).await?),
+            Self::Remote(remote) => remote.perform(action).await,
+        }
     }
 }
 

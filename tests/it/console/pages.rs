@@ -1,0 +1,194 @@
+//! What each page shows and does, with no script.
+
+use super::*;
+use crate::harness::eventually;
+
+const HOSTILE: &str = "</dd><img src=x onerror=alert(1)>\"'\u{202e}";
+
+#[tokio::test]
+async fn a_request_shows_what_a_decision_needs_and_one_click_releases_it() {
+    let rules = "rules:\n  - { name: daily-deletes, tools: [delete_note], budget: { max: 5, window: 24h } }\n  \
+                 - { name: daily-drafts, tools: [create_note], budget: { max: 9, window: 24h } }";
+    let (upstream, gateway) = start(rules).await;
+    let browser = Browser::admin(&gateway).await;
+    let arguments = json!({ "path": "/srv/notes/a.md", "text": "long ".repeat(500), "password": "hunter2hunter2" });
+    let (held, id) = hold(&gateway, arguments.clone()).await;
+    assert!(!browser.get("/").await.text.contains("Identical calls"));
+    assert_eq!(browser.approve(&id).await.status, 303);
+    assert_eq!(held.finish().await.outcome(), "ok");
+    let ended = browser.get(&format!("/approvals/{id}")).await;
+    ended.shows(&["Approved by ada"]);
+    assert!(!ended.text.contains("hunter2") && !ended.text.contains("Approve once"));
+    assert_eq!(browser.approve(&id).await.status, 409);
+
+    gateway.client(Era::Modern).call("create_note", json!({})).await;
+    gateway.logged("ok", 2).await;
+    let _again = hold(&gateway, arguments).await;
+    let inbox = browser.get("/").await;
+    inbox.shows(&[
+        "<b>agent</b>",
+        "delete_note",
+        "A fixture.",
+        "the tool is irreversible",
+        "/srv/notes/a.md",
+        "hunter2",
+    ]);
+    inbox.shows(&["1 of 5 in 1d", "create_note", "Identical calls", "An identical call already ran.", "data-left"]);
+    assert!(!inbox.text.contains("daily-drafts"));
+    assert_eq!(upstream.seen("delete_note").len(), 1);
+    browser.get("/calls?key=ada").await.shows(&["approval approved", "signed in"]);
+}
+
+#[tokio::test]
+async fn arguments_too_long_for_the_inbox_are_approved_only_where_they_are_shown_whole() {
+    let (_upstream, gateway) = start("").await;
+    let (_held, id) = hold(&gateway, json!({ "text": format!("{}the end", "x".repeat(1 << 20)) })).await;
+    let browser = Browser::admin(&gateway).await;
+    let inbox = browser.get("/").await;
+    assert!(inbox.text.contains("Read and decide") && !inbox.text.contains("Approve"));
+    browser.get(&format!("/approvals/{id}")).await.shows(&["xthe end", "Approve once"]);
+}
+
+#[tokio::test]
+async fn hostile_text_stays_text_on_every_page() {
+    let (upstream, gateway) = start("").await;
+    upstream.add_tool(json!({ "name": HOSTILE, "description": HOSTILE, "inputSchema": { "type": "object" } }));
+    upstream.on("read_note", async |seen| seen.error(-32000, HOSTILE));
+    let (browser, client) = (Browser::admin(&gateway).await, gateway.client(Era::Legacy).initialized().await);
+    client.call("read_note", json!({ HOSTILE: HOSTILE })).await;
+    let held = client.open_call(HOSTILE, json!({ HOSTILE: [HOSTILE, { HOSTILE: 1 }] })).await;
+    let id = gateway.pending().await;
+    let mut pages = vec![browser.get("/").await];
+    browser.post(&format!("/approvals/{id}"), &[("answer", "deny"), ("reason", HOSTILE)]).await;
+    assert_eq!(held.finish().await.outcome(), "declined");
+    browser.post("/freeze", &[("key", HOSTILE), ("reason", HOSTILE)]).await;
+    gateway.logged("declined", 1).await;
+    let call = format!("/calls/{}", gateway.logged("protocol_error", 1).await[0]["id"].as_str().unwrap());
+    let encoded: String = url::form_urlencoded::byte_serialize(HOSTILE.as_bytes()).collect();
+    let echoes =
+        ["/calls?tool=", "/calls?since=", "/tools?find=", "/enter?link="].map(|path| format!("{path}{encoded}"));
+    let approval = format!("/approvals/{id}");
+    for path in
+        ["/calls", "/overview", "/tools", "/report", &call, &approval].into_iter().chain(echoes.iter().map(|it| &**it))
+    {
+        pages.push(browser.get(path).await);
+    }
+    for page in pages {
+        page.shows(&["onerror"]);
+        assert!(!page.text.contains("<img src=x") && !page.text.contains('\u{202e}'), "{}", page.text);
+    }
+}
+
+#[tokio::test]
+async fn a_log_that_cannot_be_read_does_not_hide_the_inbox() {
+    let (_upstream, gateway) = start("").await;
+    let (_held, browser) = (hold_any(&gateway).await, Browser::admin(&gateway).await);
+    std::fs::rename(gateway.path("state/audit"), gateway.path("moved")).unwrap();
+    std::fs::write(gateway.path("state/audit"), "not a folder").unwrap();
+    browser.get("/").await.shows(&["delete_note", "Deny", "earlier calls are not shown"]);
+    assert_eq!(browser.get("/calls").await.status, 503);
+}
+
+#[tokio::test]
+async fn a_denials_reason_reaches_the_model() {
+    let (upstream, gateway) = start("").await;
+    let (held, id) = hold_any(&gateway).await;
+    let browser = Browser::admin(&gateway).await;
+    let fields = [("answer", "deny"), ("reason", "Archive it instead"), ("inbox", "true")];
+    let denied = browser.post(&format!("/approvals/{id}"), &fields).await;
+    let next = denied.header("location").strip_prefix(&browser.base).unwrap();
+    browser.get(next).await.shows(&["Denied by ada: Archive it instead", "Nothing is waiting"]);
+    assert!(held.finish().await.text().contains("Archive it instead"));
+    assert!(upstream.seen("delete_note").is_empty());
+}
+
+#[tokio::test]
+async fn a_grant_is_listed_used_and_revoked() {
+    let (_upstream, gateway) = start("approvals: { hold: 100ms }").await;
+    let (client, browser) = (gateway.client(Era::Modern), Browser::admin(&gateway).await);
+    assert_eq!(client.call("delete_note", json!({ "id": 1 })).await.outcome(), "pending");
+    let path = format!("/approvals/{}", gateway.pending().await);
+    assert_eq!(browser.post(&path, &[("answer", "grant"), ("minutes", "0"), ("calls", "5")]).await.status, 400);
+    assert_eq!(browser.post(&path, &[("answer", "grant"), ("minutes", "5"), ("calls", "5")]).await.status, 303);
+    assert_eq!(client.call("delete_note", json!({ "id": 2 })).await.outcome(), "ok");
+    let revoke = browser.get("/").await.find(r#"(/grants/\w+/revoke)"#);
+    assert_eq!(browser.post(&revoke, &[]).await.status, 303);
+    assert_eq!(client.call("delete_note", json!({ "id": 3 })).await.outcome(), "pending");
+}
+
+#[tokio::test]
+async fn a_quorum_needs_different_people_and_never_the_callers_owner() {
+    let rule = "rules: [{ name: two, tools: [delete_note], action: approve, approvers: { group: editors, count: 2 } }]";
+    let (upstream, mut gateway) = start(rule).await;
+    gateway.key = gateway.create_key(&["bot", "--owner", "cy"]).await;
+    let (held, id) = hold_any(&gateway).await;
+    let editor = async |name| Browser::of(&gateway, &[name, "--role", "approver", "--group", "editors"]).await;
+    let (ann, bo, cy) = (editor("ann").await, editor("bo").await, editor("cy").await);
+    cy.get("/").await.shows(&["someone else must approve it"]);
+    assert_eq!(cy.approve(&id).await.status, 403);
+    assert_eq!(Browser::admin(&gateway).await.approve(&id).await.status, 403);
+    ann.approve(&id).await;
+    ann.approve(&id).await;
+    bo.get("/").await.shows(&["rule two", "Approved by ann. Needs 1 more from group editors."]);
+    assert!(upstream.seen("delete_note").is_empty());
+    bo.approve(&id).await;
+    assert_eq!(held.finish().await.outcome(), "ok");
+}
+
+#[tokio::test]
+async fn the_inbox_is_sent_again_only_when_it_has_changed() {
+    let (_upstream, gateway) = start("").await;
+    let browser = Browser::admin(&gateway).await;
+    let version = format!("\"{}\"", browser.get("/").await.find(r#"data-live="([^"]+)""#));
+    let poll = || send(browser.request(Method::GET, "/").header("if-none-match", &version));
+    assert_eq!(poll().await.status, 304);
+    let _held = hold_any(&gateway).await;
+    poll().await.shows(&["(1) Inbox", "delete_note"]);
+}
+
+#[tokio::test]
+async fn only_an_admin_freezes_and_manages_keys() {
+    let (_upstream, mut gateway) = start("").await;
+    let (admin, approver) =
+        (Browser::admin(&gateway).await, Browser::of(&gateway, &["bo", "--role", "approver"]).await);
+    assert_eq!(approver.get("/keys").await.status, 403);
+    let accept = "/tools/accept?upstream=app&tool=read_note&digest=0";
+    for path in ["/freeze", "/unfreeze", "/keys", "/keys/agent/rotate", "/keys/agent/revoke", accept] {
+        assert_eq!(approver.post(path, &[("name", "mine")]).await.status, 403, "{path}");
+    }
+
+    gateway.key = admin.post("/keys", &[("name", "bot"), ("groups", "a, b")]).await.find("(tg_[0-9a-f]{48})");
+    assert!(!admin.get("/keys").await.text.contains(&gateway.key));
+    let write = async || gateway.client(Era::Modern).call("create_note", json!({})).await;
+    assert_eq!(write().await.outcome(), "ok");
+    admin.post("/freeze", &[("key", "bot"), ("upstream", ""), ("reason", "drill")]).await;
+    assert_eq!(write().await.outcome(), "denied");
+    let overview = admin.get("/overview").await;
+    overview.shows(&["Frozen for key bot", "1 call ok"]);
+    assert_eq!(admin.post(&overview.find(r#"(/unfreeze[^"]*)"#), &[]).await.status, 303);
+    assert_eq!(write().await.outcome(), "ok");
+    admin.post("/keys/bot/revoke", &[]).await;
+    eventually("the key stops working", async || (write().await.status == 401).then_some(())).await;
+}
+
+#[tokio::test]
+async fn a_changed_tool_shows_its_difference_and_only_what_was_seen_is_accepted() {
+    let (upstream, gateway) = start("").await;
+    let browser = Browser::admin(&gateway).await;
+    let describe = async |words: &str| {
+        upstream.set_tools(json!([{ "name": "get_note", "description": words, "inputSchema": { "type": "object" } }]));
+        gateway.client(Era::Modern).request("tools/list", json!({})).await;
+        eventually("the tool is listed", async || {
+            Some(browser.get("/tools").await).filter(|page| page.text.contains(words))
+        })
+        .await
+    };
+    let action = |page: &Page| page.find(r#"(/tools/accept[^"]*)"#);
+    assert!(!describe("Gets a note.").await.text.contains("Accept"));
+    let seen = describe("Gets a note, twice.").await;
+    seen.shows(&["changed", "~ description"]);
+    let latest = describe("Gets a note, and mails it.").await;
+    assert_eq!(browser.post(&action(&seen), &[]).await.status, 409);
+    assert_eq!(browser.post(&action(&latest), &[]).await.status, 303);
+    assert!(!browser.get("/tools").await.text.contains("Accept"));
+}
