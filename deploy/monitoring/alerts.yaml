@@ -18,7 +18,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} can't reach its store. Approvals and budgets are refused now, and every key after 15 minutes."
+          summary: "{{ $labels.instance }} can't reach its store. Only reads get through, and only for 15 minutes."
       - alert: TidegateJournalLagging
         expr: tidegate_journal_lag_seconds > 60
         for: 5m

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
@@ -52,17 +52,23 @@ pub struct Fleet {
     /// Readers block, and borrow the runtime for their queries.
     runtime: Handle,
     tails: tokio::sync::Mutex<HashMap<String, Tail>>,
+    /// Every record from before this moment is in PostgreSQL.
+    caught_up: parking_lot::Mutex<Instant>,
 }
 
 impl Fleet {
     pub fn new(store: Store) -> Self {
-        Self { store, runtime: Handle::current(), tails: Default::default() }
+        Self { store, runtime: Handle::current(), tails: Default::default(), caught_up: Instant::now().into() }
+    }
+
+    pub fn lag(&self) -> Duration {
+        self.caught_up.lock().elapsed()
     }
 
     /// Ships every stream in the folder, whoever wrote it. Shipping a record twice does no harm.
     pub async fn ship(&self, root: &Path) -> io::Result<()> {
         let mut tails = self.tails.lock().await;
-        let root = root.to_owned();
+        let (root, started) = (root.to_owned(), Instant::now());
         let streams = tokio::task::spawn_blocking(move || segment::streams(&root)).await??;
         for stream in streams {
             let name = segment::name(&stream);
@@ -84,6 +90,7 @@ impl Fleet {
             }
             tails.insert(name, tail);
         }
+        *self.caught_up.lock() = started;
         Ok(())
     }
 

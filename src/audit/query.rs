@@ -135,6 +135,11 @@ impl Log {
         }
     }
 
+    /// How far the fleet's log may be behind this machine's; zero without PostgreSQL.
+    pub fn lag(&self) -> Duration {
+        self.fleet.as_ref().map_or(Duration::ZERO, |fleet| fleet.lag())
+    }
+
     /// The heads of this machine's streams as PostgreSQL has them, for [`verify`](super::verify). Blocks.
     pub fn shipped_heads(&self) -> io::Result<Vec<Head>> {
         self.fleet.as_ref().map_or(Ok(Vec::new()), |fleet| fleet.heads(&self.root))

@@ -122,7 +122,7 @@ impl Gate {
     /// The metrics, with the gauges that are read only when someone asks.
     pub async fn render_metrics(&self) -> String {
         let (metrics, health, now) = (&self.metrics, self.journal.health(), chrono::Utc::now());
-        metrics.journal_lag.set(health.lag.as_secs_f64());
+        metrics.journal_lag.set(health.lag.max(self.log.lag()).as_secs_f64());
         metrics.journal_writable.set(health.writable.is_ok().into());
         metrics.store_up.set(self.store.is_up().into());
         metrics.limits_degraded.set(self.limiter.is_degraded().into());

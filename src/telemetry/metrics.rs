@@ -61,7 +61,10 @@ impl Metrics {
             streams: gauge("streams_open", "Standing streams that this process has open.")?,
             approvals_pending: gauge("approvals_pending", "Approvals waiting for a decision, in all processes.")?,
             budget_used: add(&registry, GaugeVec::new(budget_used, &["rule"]))?,
-            journal_lag: add(&registry, Gauge::new("journal_lag_seconds", "The age of the oldest unsynced record."))?,
+            journal_lag: add(
+                &registry,
+                Gauge::new("journal_lag_seconds", "How far the synced and shipped log is behind."),
+            )?,
             journal_writable: gauge(
                 "journal_writable",
                 "0 while the audit log can't be written and calls are refused.",

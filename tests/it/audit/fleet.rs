@@ -120,7 +120,13 @@ async fn the_log_shows_every_replica_after_an_outage_and_a_kill() {
     first.kill().await;
     let output = first.cli(&["log"]).await;
     assert!(output.stdout.contains(r#"{"n":4}"#) && output.stderr.contains("only this machine"), "{output:?}");
+    let lag = async || -> f64 {
+        let page = second.admin_text("/metrics").await;
+        page.lines().find_map(|line| line.strip_prefix("tidegate_journal_lag_seconds ")).unwrap().parse().unwrap()
+    };
+    eventually("the lag shows", async || (lag().await > 3.0).then_some(())).await;
     database.run("ALTER DATABASE NAME ALLOW_CONNECTIONS true").await;
+    eventually("the lag is gone", async || (lag().await < 2.0).then_some(())).await;
     shows(4).await;
     first.ok(&["log", "verify"]).await;
     shows(5).await;
