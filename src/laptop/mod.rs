@@ -4,12 +4,14 @@ mod browser;
 pub mod clients;
 mod guard;
 mod paths;
+mod usher;
 pub mod wrap;
 
 use std::path::PathBuf;
 
 pub use browser::open_browser;
 pub use guard::OwnFiles;
+pub use usher::open_approvals;
 
 use crate::caller::Caller;
 

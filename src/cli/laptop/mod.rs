@@ -11,7 +11,7 @@ use crate::laptop::wrap::Direction;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Stand in for one server on a client's standard input and output
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Put `tidegate run` in front of the servers in a client's config file
     Wrap(wrap::Args),
     /// Take `tidegate run` out of a client's config file
@@ -20,7 +20,7 @@ pub enum Command {
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(args) => run::run(args, context).await,
+        Command::Run(args) => run::run(*args, context).await,
         Command::Wrap(args) => wrap::run(args, Direction::Wrap, context),
         Command::Unwrap(args) => wrap::run(args, Direction::Unwrap, context),
     }

@@ -51,6 +51,7 @@ pub async fn run(Args { admin, capture, target }: Args, context: &Context) -> an
     config.guard = Some(guard.clone());
     source.overrides.guard = Some(guard.clone());
     let gateway = Gateway::start(config).await?;
+    tokio::spawn(laptop::open_approvals(gateway.clone()));
     if !gateway.config().files.is_empty() {
         let gateway = gateway.clone();
         tokio::spawn(async move { gateway.follow_config(&source, std::future::pending).await });

@@ -1,6 +1,8 @@
 //! `run`, `wrap` and `unwrap`.
 
 #[cfg(unix)]
+mod browser;
+#[cfg(unix)]
 mod guard;
 mod run;
 mod wrap;

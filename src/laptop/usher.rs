@@ -1,0 +1,109 @@
+//! Taking the user to the console: finding the process that hosts it or becoming that one, and opening its pages.
+
+use std::collections::VecDeque;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::broadcast::error::RecvError;
+
+use super::{clients, open_browser};
+use crate::config::parse_address;
+use crate::console;
+use crate::front::{Gateway, Listener};
+
+/// The file in the state folder that names the console's address when `admin` is taken by something else.
+const ELSEWHERE: &str = "console-address";
+/// How often a process that sent the user to another's console looks whether that one has gone.
+const TAKEOVER: Duration = Duration::from_millis(500);
+/// A retry waits on the same approval, and should not open its page again.
+const REMEMBERED_APPROVALS: usize = 256;
+
+enum Console {
+    Unneeded,
+    Ours,
+    Theirs(SocketAddr),
+}
+
+struct Usher {
+    gateway: Arc<Gateway>,
+    console: Console,
+}
+
+/// Opens the page of each approval that the client can't ask about. No port is touched before the first.
+pub fn open_approvals(gateway: Arc<Gateway>) -> impl Future<Output = ()> {
+    let (mut unasked, mut opened) = (gateway.unasked(), VecDeque::new());
+    let mut usher = Usher { gateway, console: Console::Unneeded };
+    async move {
+        loop {
+            let approval = match usher.console {
+                Console::Theirs(address) => match tokio::time::timeout(TAKEOVER, unasked.recv()).await {
+                    Ok(approval) => approval,
+                    Err(_) => {
+                        usher.host(address);
+                        continue;
+                    }
+                },
+                _ => unasked.recv().await,
+            };
+            let id = match approval {
+                Ok(id) if !opened.contains(&id) => id,
+                Ok(_) | Err(RecvError::Lagged(_)) => continue,
+                Err(RecvError::Closed) => return,
+            };
+            if let Err(error) = usher.open(&id).await {
+                tracing::warn!("can't open a browser ({error:#}); decide with `tidegate approvals approve {id}`");
+            }
+            opened.push_front(id);
+            opened.truncate(REMEMBERED_APPROVALS);
+        }
+    }
+}
+
+impl Usher {
+    async fn open(&mut self, approval: &str) -> anyhow::Result<()> {
+        self.find().await?;
+        let (gate, config) = (self.gateway.gate(), self.gateway.config());
+        anyhow::ensure!(
+            config.file.admin_url.is_none(),
+            "`admin_url` names a console that this process can't vouch for"
+        );
+        let link = console::link(&gate.seal, &gate.console_url(&config), &format!("/approvals/{approval}"))?;
+        Ok(open_browser(&link)?)
+    }
+
+    /// A link signs its holder in, so it may lead only to a port that is ours or proves that it shares our state.
+    async fn find(&mut self) -> anyhow::Result<()> {
+        if matches!(self.console, Console::Ours) {
+            return Ok(());
+        }
+        let config = self.gateway.config();
+        let note = config.state.join(ELSEWHERE);
+        let noted = std::fs::read_to_string(&note).ok().and_then(|address| parse_address(address.trim()).ok());
+        for address in
+            [Some(config.file.admin), noted].into_iter().flatten().filter(|address| address.ip().is_loopback())
+        {
+            if self.host(address).is_some() {
+                return Ok(());
+            }
+            let url = format!("http://{address}");
+            if console::is_served_at(&self.gateway.gate().seal, &url).await {
+                self.gateway.gate().set_console_url(url);
+                self.console = Console::Theirs(address);
+                return Ok(());
+            }
+        }
+        let url = self.host((Ipv4Addr::LOCALHOST, 0).into()).ok_or_else(|| anyhow::anyhow!("no port is free"))?;
+        let _ = clients::replace(&note, url.trim_start_matches("http://").as_bytes(), None);
+        Ok(())
+    }
+
+    /// The console's URL, if the address was free.
+    fn host(&mut self, address: SocketAddr) -> Option<String> {
+        let listener = Listener::bind(address, &self.gateway.config().file.limits, None).ok()?;
+        let url = listener.url();
+        console::host(&self.gateway, listener);
+        self.console = Console::Ours;
+        Some(url)
+    }
+}
