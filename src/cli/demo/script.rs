@@ -11,6 +11,7 @@ use url::{Position, Url};
 use crate::cli::output::line;
 use crate::cli::serve::Server;
 use crate::config::UpstreamTls;
+use crate::console;
 use crate::front::Gateway;
 use crate::gate::Refusal;
 use crate::mcp::{headers, reply};
@@ -72,9 +73,11 @@ impl Script {
     }
 
     async fn instructions(&self, approval: &str) -> anyhow::Result<()> {
-        let Self { command, url, key, .. } = self;
+        let Self { command, url, key, gateway, .. } = self;
+        let link = console::link(&gateway.gate().seal, &gateway.gate().console_url(&gateway.config()), "/")?;
         line(format!(
-            "   Approve it from another terminal:\n     {command} approvals approve {approval}\n\n\
+            "   Approve it in the console, by this one-time link:\n     {link}\n   \
+             or from another terminal:\n     {command} approvals approve {approval}\n\n\
              See every call:\n     {command} log\n\n\
              Connect a real client to {url} with this key; for Claude Code:\n     \
              claude mcp add --transport http studio {url} --header \"Authorization: Bearer {key}\"\n\n\
