@@ -45,7 +45,7 @@ impl Store {
 
 pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Unavailable("the system gave no random bytes".into()))?;
+    getrandom::fill(&mut bytes).map_err(|_| Error::Unavailable("the system gave no random bytes".into()))?;
     Ok(bytes)
 }
 
