@@ -123,7 +123,7 @@ async fn read(call: &Call, status: StatusCode, answer: Option<Message>) -> Resul
     let text =
         answer.load(MAX_LIST).await.map_err(|error| Miss::Unlistable(format!("its list can't be read: {error}")))?;
     let Some(error) = json::at(&text, &["error"]) else { return Ok(text) };
-    let error = call.config.masker.text(error);
+    let error = call.config.masker.arguments(error).json;
     match answer.head().code {
         Some(code) if status == StatusCode::BAD_REQUEST && CALLERS_FAULT.contains(&code) => {
             Err(Miss::Refused(Refusal::Rejected { error: error.into_owned() }))

@@ -166,9 +166,11 @@ impl Relay<'_> {
         }
         let call = &mut *self.call;
         let said = message.as_ref().and_then(Message::text).and_then(|text| json::at(text, &["error", "message"]));
+        // Masked as JSON and before it is clipped, since neither an escaped secret nor half of one is found later.
+        let said = said.map(|said| call.config.masker.arguments(said).json);
         let cause = format!(
             "it answered HTTP {status} with {}",
-            said.map_or("no response".into(), |said| crate::text::clip(said, 300))
+            said.as_deref().map_or("no response".into(), |said| crate::text::clip(said, 300))
         );
         // Clients find their way to the older era or transport, or to a new session, by these replies.
         let opens = matches!(call.method(), Method::Initialize | Method::Discover) && status.is_client_error();

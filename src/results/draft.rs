@@ -72,6 +72,10 @@ impl Draft {
         self.masker = Some(masker.clone());
     }
 
+    pub fn masker(&self) -> Option<&Masker> {
+        self.masker.as_ref()
+    }
+
     pub fn size(&self) -> u64 {
         self.size
     }

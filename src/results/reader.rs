@@ -9,7 +9,7 @@ use futures_util::{Stream, StreamExt};
 use super::chunks::Event;
 use super::draft::{Draft, MAX_MESSAGE};
 use super::spool::Spool;
-use crate::redact::Masker;
+use crate::redact::{Masker, Scope};
 use crate::units::Size;
 use crate::wire::sse::{Frame, Framer, MAX_FRAME, Step};
 
@@ -61,7 +61,8 @@ impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Reader<S> {
         Self { source, framing, framer, draft, chunk, at: 0, event_start: Some(0), read_this_turn: 0, ended: false }
     }
 
-    /// Looks for secrets in large messages as they arrive, which saves reading them back when they are shaped.
+    /// Masks the fields and comments of events, which shaping never sees. Also looks for secrets in large messages as
+    /// they arrive, which saves reading them back when they are shaped.
     pub fn watching(mut self, masker: &Masker) -> Self {
         self.draft.watch(masker);
         self
@@ -138,7 +139,9 @@ impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Reader<S> {
     }
 
     fn event(&mut self, frame: Frame) -> Result<Event, ReadError> {
-        let start = self.event_start.replace(self.at);
+        let masked = self.draft.masker().and_then(|masker| mask(&frame, masker));
+        let start = self.event_start.replace(self.at).filter(|_| masked.is_none());
+        let frame = masked.unwrap_or(frame);
         if self.draft.size() == 0 {
             return Ok(Event { message: None, frame, raw: None });
         }
@@ -166,6 +169,19 @@ impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Reader<S> {
         }
         Ok(Some(Event::of(message)))
     }
+}
+
+/// `None` if the frame holds no secret. Clients act on its fields, so only credentials are masked in those.
+fn mask(frame: &Frame, masker: &Masker) -> Option<Frame> {
+    let scope = |line: &[u8]| match [&b"id:"[..], b"event:", b"retry:"].iter().any(|field| line.starts_with(field)) {
+        true => Scope::Protocol,
+        false => Scope::Result,
+    };
+    let line = |line: &[u8]| match line.strip_prefix(b":") {
+        Some(comment) => Some([b":", &masker.mask(comment, Scope::Result)?.0[..]].concat()),
+        None => Some(masker.mask(line, scope(line))?.0),
+    };
+    masker.suspects(frame.bytes()).then(|| frame.edited(line))?
 }
 
 fn unwritten(error: io::Error) -> ReadError {

@@ -66,6 +66,24 @@ impl Frame {
         }
     }
 
+    /// The frame with each line but the data replaced by what `edit` gives for it; `None` if it gives nothing at all.
+    pub fn edited(&self, edit: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<Self> {
+        let (mut frame, mut changed) = (Self::default(), false);
+        for line in self.lines().filter(|line| split(line).0 != b"data") {
+            let edited = edit(line);
+            changed |= edited.is_some();
+            frame.bytes.extend_from_slice(edited.as_deref().unwrap_or(line));
+            frame.bytes.push(b'\n');
+        }
+        if self.head.is_some() {
+            frame.bytes.extend_from_slice(b"data: ");
+            (frame.head, frame.tail) = (Some(frame.bytes.len()), frame.bytes.len());
+            frame.bytes.push(b'\n');
+        }
+        frame.bytes.push(b'\n');
+        changed.then_some(frame)
+    }
+
     fn lines(&self) -> impl DoubleEndedIterator<Item = &[u8]> {
         let bytes = self.bytes.strip_prefix(BOM).unwrap_or(&self.bytes);
         bytes.split(|byte| matches!(byte, b'\r' | b'\n')).filter(|line| !line.is_empty())

@@ -244,6 +244,33 @@ async fn credentials_and_patterns_are_masked_in_what_is_sent_and_what_is_kept() 
     assert!(pages(&client, result_id(&large)).await == file(400_000) + "Bearer [REDACTED] [REDACTED]");
 }
 
+#[tokio::test]
+async fn a_credential_is_masked_in_an_event_streams_comments_and_in_a_transports_error() {
+    const SECRET: &str = "upstream+credential+0123456789";
+    let upstream = Upstream::start().await;
+    upstream.on("read_note", async |seen| {
+        let (events, response) = event_stream();
+        let result = seen.response(text_result("fine"));
+        events.send(Ok(format!(": signed in as {SECRET}\n\n: still {SECRET}\ndata: {result}\n\n"))).unwrap();
+        response
+    });
+    // .NET escapes `+`; and the quoted message is clipped, here within the credential.
+    upstream.on("read_big", async |seen| {
+        let padding = seen.arguments()["lines"].as_u64().unwrap() as usize;
+        let spelled = if padding == 0 { SECRET.replace('+', r"\u002B") } else { SECRET.into() };
+        let message = format!("{} {spelled}", ".".repeat(padding));
+        let mut response = seen.raw(format!(r#"{{"error":{{"code":1,"message":"{message}"}}}}"#));
+        *response.status_mut() = http::StatusCode::INTERNAL_SERVER_ERROR;
+        response
+    });
+    let gateway = Gateway::start(&upstream, &format!("    headers: {{ Authorization: 'Bearer {SECRET}' }}")).await;
+    let client = gateway.client(Era::Modern);
+    for (tool, lines, masks) in [("read_note", 0, 2), ("read_big", 0, 1), ("read_big", 272, 1)] {
+        let raw = client.call(tool, json!({ "lines": lines })).await.raw;
+        assert!(!raw.contains("credential") && raw.matches("[REDACTED]").count() == masks, "{raw}");
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_result_far_larger_than_the_memory_it_takes_is_cut() {

@@ -77,3 +77,24 @@ async fn a_mask_that_breaks_the_output_schema_leaves_text_alone() {
     assert_eq!((&masked["isError"], masked.get("structuredContent")), (&json!(true), None));
     assert_eq!(texts(masked)[1], r#"{"to":"[REDACTED]"}"#);
 }
+
+#[tokio::test]
+async fn the_fields_and_comments_of_events_are_masked_wherever_the_stream_is_split() {
+    let bench = redacting(r"\d{4}");
+    let clean = "id: 1234\r\nretry: 5000\r\ndata:{}\r\n\r\n";
+    let sent = format!(
+        "id: a{CREDENTIAL}\r\ndata: {{\r\n: pin 1234\r\ndata: }}\r\n\r\n{clean}event: {CREDENTIAL}\ndata:\n\n{CREDENTIAL}\n\n"
+    );
+    let expected =
+        format!("id: a{MASK}\n: pin {MASK}\ndata: {{\ndata: }}\n\n{clean}event: {MASK}\ndata: \n\n{MASK}\n\n");
+    for seed in 0..50 {
+        let chunks =
+            if seed == 0 { vec![sent.clone().into()] } else { split(&mut Rng::with_seed(seed), sent.as_bytes()) };
+        let (mut reader, mut relayed) =
+            (reader(chunks, Framing::Sse, bench.results.spool()).watching(&bench.masker), Vec::new());
+        while let Some(event) = reader.next().await {
+            relayed.extend(join(event.unwrap().into_sse(None)));
+        }
+        assert_eq!(String::from_utf8(relayed).unwrap(), expected);
+    }
+}
