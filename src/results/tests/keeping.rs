@@ -1,6 +1,7 @@
 use super::id::ResultId;
 use super::*;
 use crate::shape::{Main, Quota, Subject};
+use crate::store::testing::{Site, on_each_engine};
 
 fn with_quota(result: u64, key: u64, total: u64) -> Bench {
     let quota = Quota { result: Size(result), key: Size(key), total: Size(total) };
@@ -133,10 +134,13 @@ fn settings_refuse_what_cannot_work() {
 
 #[tokio::test]
 async fn replicas_serve_each_others_results_through_the_store() {
+    on_each_engine(share_results).await;
+}
+
+async fn share_results(site: &Site) {
     let (writer, reader) = (with_quota(2 << 20, 2 << 20, 2 << 20), Bench::new(32 << 10));
-    let store = Store::open(&crate::store::Location::Sqlite(writer.folder.path().join("shared.db"))).await.unwrap();
-    writer.results.share(store.clone());
-    reader.results.share(store);
+    writer.results.share(site.open().await);
+    reader.results.share(site.open().await);
     let (whole, mut kept) = (lines(40_000), Vec::new());
     for _ in 0..2 {
         kept.push(json!({ "result_id": result_id(&writer.shape(&text_result(&whole)).await) }));

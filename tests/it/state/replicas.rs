@@ -115,6 +115,17 @@ async fn replicas_share_one_rate_and_each_keeps_its_own_without_redis() {
 }
 
 #[tokio::test]
+async fn a_result_cut_by_one_replica_is_read_from_the_other() {
+    let Some(fleet) = Fleet::start("").await else { return };
+    let cut = fleet.clients[0].call("read_big", json!({ "lines": 60_000 })).await;
+    let id = &cut.result()["_meta"]["dev.tidegate/truncated"]["result_id"];
+    let found =
+        fleet.clients[1].call("tidegate_read_result", json!({ "result_id": id, "search": "line 59876:" })).await;
+    assert!(found.text().contains("59877: line 59876: "), "{found:?}");
+    fleet.end().await;
+}
+
+#[tokio::test]
 async fn replicas_share_one_budget_exactly() {
     let rules = "rules: [{ name: money, tools: [create_note], budget: { sum: args.amount, max: 100, window: 1h } }]";
     let Some(fleet) = Fleet::start(rules).await else { return };
