@@ -16,13 +16,14 @@ use tidegate::redact::Masker;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const MOST_CALLS: u64 = 1_000_000;
 const CONNECTIONS: u64 = 64;
 const TOOLS: u64 = 50;
 const KEYS: u64 = 20;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    for calls in [100_000, 1_000_000] {
+    for calls in [MOST_CALLS / 10, MOST_CALLS] {
         let state = tempfile::tempdir()?;
         println!("{calls} calls");
         write(state.path(), calls).await?;
@@ -39,7 +40,9 @@ async fn main() -> Result<()> {
 }
 
 async fn write(state: &Path, calls: u64) -> Result<()> {
-    let journal = Journal::open(state, Options::default())?;
+    // Segments shrink with the log, so that the same share of each log is compressed.
+    let options = Options::default();
+    let journal = Journal::open(state, Options { segment: options.segment * calls / MOST_CALLS, ..options })?;
     let names = |prefix, count| Arc::<[String]>::from_iter((0..count).map(|n| format!("{prefix}_{n}")));
     let (tools, keys, masker) = (names("tool", TOOLS), names("key", KEYS), Masker::default());
     let before = thread_times()?;
@@ -106,7 +109,7 @@ fn run(state: &Path, args: &[&str]) -> Result<String> {
         std::thread::sleep(Duration::from_millis(2));
     }
     ensure!(child.wait()?.success(), "tidegate {args:?} failed");
-    println!("  {:<46}{:.2} s, {} MiB", args.join(" "), started.elapsed().as_secs_f64(), peak / 1024u64);
+    println!("  {:<46}{:.3} s, {} MiB", args.join(" "), started.elapsed().as_secs_f64(), peak / 1024u64);
     Ok(std::fs::read_to_string(output)?)
 }
 
