@@ -21,7 +21,7 @@ pub use edit::{Part, write};
 pub use fit::cut_point;
 pub use layout::{Block, Layout, Main, Subject};
 pub use mask::{ANNOUNCEMENT, mask_json, mask_text};
-pub use notice::{Notice, Rest, Shown};
+pub use notice::{Notice, Rest, Shown, unannounced};
 pub use settings::{Bounds, MAX_TEXT, MIN_BOUND, Quota, Redact, Settings};
 pub use structured::Check;
 

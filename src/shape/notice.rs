@@ -88,7 +88,16 @@ impl Notice<'_> {
     }
 }
 
+const MASKED: &str = "Tidegate masked ";
+
 /// Announces masking.
 pub(super) fn masked(count: usize) -> String {
-    format!("Tidegate masked {count} secret{} as {MASK}; do not write that back.", if count == 1 { "" } else { "s" })
+    format!("{MASKED}{count} secret{} as {MASK}; do not write that back.", if count == 1 { "" } else { "s" })
+}
+
+/// A block's text or an error's message, without the announcement of masking that ends it; `None` if none does.
+pub fn unannounced(text: &str) -> Option<&str> {
+    let count = text.rsplit_once(MASKED)?.1.split(' ').next()?.parse().ok()?;
+    let notice = masked(count);
+    if text == notice { Some("") } else { text.strip_suffix(&format!(" ({notice})")) }
 }

@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 
 use super::{Exchange, Recording};
 use crate::audit::Query;
+use crate::catalog::{self, Schema};
 use crate::front::{Answer, Host};
 use crate::mcp::{Message, Method, code};
-use crate::redact::Masker;
+use crate::redact::{MASK, Masker};
 use crate::text;
 use crate::wire::json::{self, Members};
 use crate::wire::strict;
@@ -25,6 +26,9 @@ const COMPARED_BYTES: usize = 400;
 #[derive(Default)]
 pub struct Mock {
     tools: Option<String>,
+    /// By tool.
+    output_schemas: HashMap<String, Schema>,
+    masker: Masker,
     answers: HashMap<[u8; 32], Answers>,
     /// By method, then by tool, URI or prompt: the arguments that were recorded.
     known: BTreeMap<String, BTreeMap<String, Vec<String>>>,
@@ -41,9 +45,10 @@ struct Answers {
 }
 
 impl Mock {
-    /// Loads the calls that match `query`, which must all be to one upstream. Blocks.
-    pub fn load(recording: &Recording, query: &Query) -> io::Result<Self> {
-        let (mut mock, mut upstream) = (Self::default(), query.upstream.clone());
+    /// Loads the calls that match `query`, which must all be to one upstream. Requests are matched as `masker`
+    /// would record them. Blocks.
+    pub fn load(recording: &Recording, query: &Query, masker: Masker) -> io::Result<Self> {
+        let (mut mock, mut upstream) = (Self { masker, ..Self::default() }, query.upstream.clone());
         recording.exchanges(query, |exchange| {
             if exchange.response.is_none() || exchange.call.own {
                 return Ok(());
@@ -61,6 +66,9 @@ impl Mock {
             None => lists.pop_first().filter(|_| lists.is_empty()).map(|(_, list)| list),
         };
         mock.tools = list.map(|list| list.get().into());
+        let tools = mock.tools.as_deref().map(|list| catalog::read_list(list).unwrap_or_default()).unwrap_or_default();
+        mock.output_schemas =
+            tools.iter().filter_map(|tool| Some((tool.name.clone(), tool.output_schema()?.clone()))).collect();
         if mock.answers.is_empty() && mock.tools.is_none() {
             return Err(io::Error::other("no results were captured; record some with `tidegate serve --capture`"));
         }
@@ -70,7 +78,7 @@ impl Mock {
     fn add(&mut self, exchange: &Exchange) -> io::Result<()> {
         let (Some(request), Some(response)) = (&exchange.request, &exchange.response) else { return Ok(()) };
         let Ok(request) = Message::read(request.get().into()) else { return Ok(()) };
-        let answers = self.answers.entry(identity(&request)).or_default();
+        let answers = self.answers.entry(identity(&request, &self.masker)).or_default();
         if answers.responses.is_empty() {
             let subjects = self.known.entry(request.method_name().into()).or_default();
             let recorded = subjects.entry(request.subject().unwrap_or_default().into()).or_default();
@@ -103,12 +111,12 @@ impl Mock {
         if let Some(tools) = self.tools.as_ref().filter(|_| request.method() == Method::ToolsList) {
             return Answer::Result(tools.clone());
         }
-        let recorded = self.answers.get(&identity(request)).and_then(|answers| {
+        let recorded = self.answers.get(&identity(request, &self.masker)).and_then(|answers| {
             let turn = answers.given.fetch_add(1, Ordering::Relaxed);
             Members::of(answers.responses.get(turn).or(answers.responses.last())?)
         });
         match recorded.as_ref().map(|response| (response.get("result"), response.get("error"))) {
-            Some((Some(result), _)) => Answer::Result(result.into()),
+            Some((Some(result), _)) => Answer::Result(self.as_text(request, result).unwrap_or_else(|| result.into())),
             Some((_, Some(error))) => Answer::Error(error.into()),
             _ if request.method() == Method::ToolsCall => {
                 let content = [json!({ "type": "text", "text": self.unrecorded(request) })];
@@ -119,6 +127,17 @@ impl Mock {
             }
             _ => Answer::NoSuchMethod,
         }
+    }
+
+    /// What stands in for a result that masking took out of its output schema, since SDKs throw on one.
+    fn as_text(&self, request: &Message, result: &str) -> Option<String> {
+        let schema = self.output_schemas.get(request.subject().filter(|_| request.method() == Method::ToolsCall)?)?;
+        let structured = json::at(result, &["structuredContent"]).filter(|structured| structured.contains(MASK))?;
+        let notice = "The call succeeded and must not be repeated. This mock marks it as an error only because secrets \
+                      were masked in the recorded result, which no longer fits the output schema.";
+        let content = [notice, structured].map(|text| json!({ "type": "text", "text": text }));
+        (!schema.is_valid(&strict::value(structured).ok()?))
+            .then(|| json!({ "content": content, "isError": true }).to_string())
     }
 
     fn unrecorded(&self, request: &Message) -> String {
@@ -141,12 +160,12 @@ fn closest<T>(wanted: &str, candidates: impl Iterator<Item = T>, text: impl Fn(&
 }
 
 /// What makes two requests the same. Secrets were masked in the recording, so any secret matches any other.
-fn identity(request: &Message) -> [u8; 32] {
+fn identity(request: &Message, masker: &Masker) -> [u8; 32] {
     let params = request.at(&["params"]).and_then(Members::of).unwrap_or_default();
     let empty =
         |value: &str| value == "null" || Members::of(value).is_some_and(|object| object.iter().next().is_none());
     let meant = params.iter().filter(|(name, value)| *name != "_meta" && !empty(value));
     let members: Vec<_> = meant.map(|(name, value)| format!("{}:{value}", json::quote(name))).collect();
     let whole = format!("[{},{{{}}}]", Value::from(request.method_name()), members.join(","));
-    strict::digest(&Masker::default().arguments(&whole).json)
+    strict::digest(&masker.arguments(&whole).json)
 }

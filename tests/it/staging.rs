@@ -219,6 +219,34 @@ async fn a_mock_gives_an_sdk_client_the_results_that_were_captured() {
 }
 
 #[tokio::test]
+async fn a_mock_knows_a_masked_request_and_sends_no_result_that_a_mask_made_invalid() {
+    let upstream = Upstream::start().await;
+    let mut get_run = tool("get_run", true, json!({ "type": "object" }));
+    get_run["outputSchema"] = json!({ "type": "object", "properties": { "otp": { "type": "integer" } } });
+    upstream.add_tool(get_run);
+    upstream.on("get_run", async |seen| {
+        let structured = if seen.arguments()["by"].is_null() { json!({ "otp": 12 }) } else { json!({ "secret": "s" }) };
+        seen.result(json!({ "content": [], "structuredContent": structured }))
+    });
+    let gateway = capturing(&upstream, r"results: { redact: { patterns: ['EMP-\d+'] } }", &[]).await;
+    let arguments = [json!({}), json!({ "by": "EMP-1" })];
+    for arguments in &arguments {
+        gateway.client(Era::Modern).call("get_run", arguments.clone()).await;
+    }
+    export(&gateway).await;
+
+    let stdio = TokioChildProcess::new(gateway.command(&["mock", "capture.jsonl", "--stdio"])).unwrap();
+    let (client, mut results) = (().serve(stdio).await.unwrap(), Vec::new());
+    for arguments in arguments {
+        let call = CallToolRequestParams::new("get_run").with_arguments(arguments.as_object().unwrap().clone());
+        results.push(json!(client.call_tool(call).await.unwrap()));
+    }
+    assert!(results[0]["isError"] == true && results[0]["structuredContent"].is_null(), "{results:?}");
+    assert_eq!(results[0]["content"][1]["text"], r#"{"otp":"[REDACTED]"}"#);
+    assert_eq!(results[1]["structuredContent"], json!({ "secret": "[REDACTED]" }));
+}
+
+#[tokio::test]
 async fn replay_shows_the_decisions_that_a_policy_would_change() {
     let upstream = Upstream::start().await;
     let gateway = Gateway::start(&upstream, "rules: [{ name: old, tools: [read_big], action: deny }]").await;
@@ -281,6 +309,38 @@ async fn replay_to_a_server_sends_only_reads_unless_told_and_diffs_the_results()
     assert_eq!(new.seen("read_note")[0].arguments()["long"], long);
     gateway.ok(&[&replay[..], &["--ignore", "/content/*/text/title", "--send", "create_*"]].concat()).await;
     assert_eq!(sent().len(), 2);
+}
+
+#[tokio::test]
+async fn replay_to_an_unchanged_server_finds_no_difference_in_masked_or_large_results() {
+    const SECRET: &str = "upstream-credential-0123456789";
+    let upstream = Upstream::start().await;
+    upstream.on("read_note", async |seen| match seen.arguments()["fail"].as_bool() {
+        Some(true) => seen.error(-32000, &format!("{SECRET} may not")),
+        _ => seen.result(text_result(format!("signed in as {SECRET}"))),
+    });
+    let gateway = capturing(&upstream, &format!("    headers: {{ Authorization: 'Bearer {SECRET}' }}"), &[]).await;
+    gateway.client(Era::Modern).call("read_note", json!({ "fail": true })).await;
+    gateway.client(Era::Modern).call("read_big", json!({})).await;
+    export(&gateway).await;
+    let output = gateway.cli(&["replay", "capture.jsonl", "--upstream", "app"]).await;
+    assert!(output.code == Some(0) && output.stderr.contains("3 the same"), "{output:?}");
+}
+
+#[tokio::test]
+async fn lint_reads_a_live_upstream_or_a_file_and_its_status_follows_what_is_silenced() {
+    let upstream = Upstream::start().await;
+    let tools = json!([tool("get order", true, json!({ "type": "object" }))]);
+    upstream.set_tools(tools.clone());
+    let gateway = Gateway::prepare(&Gateway::config_for(&upstream, ""));
+    fs::write(gateway.path("tools.json"), json!({ "tools": tools }).to_string()).unwrap();
+    for source in [&[][..], &["--file", "tools.json"]] {
+        for (allowed, code) in [("name-invalid:put*", 1), ("name-invalid:get*", 0), ("name-invalid", 0), ("nope", 2)] {
+            let output =
+                gateway.cli(&[&["lint", "--json", "--fail-on", "error", "--allow", allowed], source].concat()).await;
+            assert_eq!((output.code, output.stdout.contains("name-invalid")), (Some(code), code == 1), "{output:?}");
+        }
+    }
 }
 
 #[tokio::test]

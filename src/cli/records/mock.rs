@@ -35,7 +35,9 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         "a mock asks for no key, so it listens only on loopback; to share it, put `tidegate serve` in front"
     );
     let (recording, query) = (selection::recording(args.capture, context).await?, args.selection.query());
-    let mock = blocking(move || Mock::load(&recording, &query)).await?;
+    // A capture file can be served where its config, or that config's environment, is not.
+    let masker = context.config().map(|config| config.masker.clone()).unwrap_or_default();
+    let mock = blocking(move || Mock::load(&recording, &query, masker)).await?;
     let calls = counted(mock.calls as u64, "recorded call");
     if args.stdio {
         mock.into_host().serve_stdio().await?;

@@ -10,6 +10,7 @@ use super::{Replayed, Status};
 use crate::audit::{Note, Query, Row};
 use crate::catalog::Class;
 use crate::redact::Masker;
+use crate::shape::unannounced;
 use crate::staging::{Exchange, Recording};
 use crate::wire::{json, strict};
 
@@ -71,7 +72,8 @@ fn is_tool_call(call: &Row) -> bool {
     call.method == "tools/call" && !call.own
 }
 
-/// The result without what depends on the era or the moment, or else the error under `error`.
+/// The result without what depends on the era or the moment, or else the error under `error`. A capture is
+/// taken before masking is announced, so announcements are left out too.
 fn substance(response: &str) -> Value {
     let Ok(Value::Object(mut response)) = strict::value(response) else {
         return json!({ "error": "no readable response" });
@@ -79,9 +81,18 @@ fn substance(response: &str) -> Value {
     match response.remove("result") {
         Some(Value::Object(mut result)) => {
             result.retain(|key, value| key != "_meta" && key != "resultType" && (key != "isError" || *value == true));
+            if let Some(Value::Array(blocks)) = result.get_mut("content") {
+                blocks.retain(|block| block["text"].as_str().and_then(unannounced) != Some(""));
+            }
             Value::Object(result)
         }
         Some(other) => other,
-        None => json!({ "error": response.remove("error") }),
+        None => {
+            let mut error = response.remove("error").unwrap_or_default();
+            if let Some(message) = error["message"].as_str().and_then(unannounced) {
+                error["message"] = message.into();
+            }
+            json!({ "error": error })
+        }
     }
 }
