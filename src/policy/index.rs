@@ -16,7 +16,7 @@ const MAX_INDEXED_TOOLS: usize = 8_192;
 /// A longer name is matched afresh each time, so that made-up names can't fill memory.
 const MAX_INDEXED_NAME_BYTES: usize = 256;
 
-pub(super) type Selected<'p> = SmallVec<[&'p Rule; 8]>;
+type Selected<'p> = SmallVec<[&'p Rule; 8]>;
 
 /// What the policy says of each tool, by upstream and name. Globs can't be indexed ahead of the names that they
 /// will meet, so an entry is made when its name first comes.
@@ -61,13 +61,13 @@ impl Policy {
     }
 
     /// The rules that select this tool for some caller.
-    pub fn on_tool(&self, upstream: &str, name: &str, class: Class) -> impl Iterator<Item = &Rule> {
+    pub(super) fn on_tool(&self, upstream: &str, name: &str, class: Class) -> impl Iterator<Item = &Rule> {
         let about = self.about(upstream, name);
         (0..about.rules.len()).map(move |at| &self.rules[about.rules[at]]).filter(move |rule| rule.covers_class(class))
     }
 
     /// The rules whose selectors match; their conditions are not looked at.
-    pub(super) fn selecting(&self, upstream: &str, target: Target<'_>, caller: &Caller) -> Selected<'_> {
+    pub fn selecting(&self, upstream: &str, target: Target<'_>, caller: &Caller) -> Selected<'_> {
         let rest = self.rules.iter().filter(|rule| rule.covers_upstream(upstream) && rule.covers(caller));
         match target {
             Target::Tool { name, class, .. } => {

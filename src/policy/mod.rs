@@ -1,6 +1,7 @@
 //! Rules in, `Decision` out. Nothing here does I/O: the time and the caller's history are arguments.
 
 mod call;
+mod cases;
 mod condition;
 mod decide;
 mod decision;
@@ -12,7 +13,9 @@ mod limits;
 pub mod packs;
 pub mod path;
 mod pattern;
+mod review;
 mod rule;
+mod simulator;
 mod sql;
 mod written;
 
@@ -26,7 +29,10 @@ pub use effect::{Action, Approvers, OverBudget, ResultRule};
 pub use file::{Classify, Defaults, Include, PolicyFile};
 pub use fill::Fill;
 pub use pattern::{Pattern, ToolPattern};
+pub use cases::{Case, TestFile};
+pub use review::Catalogs;
 pub use rule::Rule;
+pub use simulator::{Simulated, Simulator};
 pub use written::List;
 
 use crate::caller::Caller;
@@ -74,11 +80,16 @@ impl Policy {
 
     /// A tool's class and the reason for it. `tool` is `None` when the upstream does not list the name.
     pub fn class_of<'t>(&self, upstream: &str, name: &str, tool: Option<&'t Tool>) -> (Class, &'t str) {
-        match (self.about(upstream, name).class, tool) {
+        match (self.classified(upstream, name), tool) {
             (Some(class), _) => (class, "set by `classify`"),
             (None, Some(tool)) => (tool.class(), tool.reason()),
             (None, None) => (Class::Irreversible, "the upstream does not list it"),
         }
+    }
+
+    /// The class that `classify` gives the tool, if it names it.
+    pub fn classified(&self, upstream: &str, name: &str) -> Option<Class> {
+        self.about(upstream, name).class
     }
 
     /// Whether `classify` spells out this tool's name, with no wildcard.

@@ -127,6 +127,7 @@ impl Folders {
 
     /// Whether any reading of the text is a path inside a folder. A path that does not start at the root counts if
     /// it starts with the folder's last two names or more, as `~/state/tidegate/x` does for `/home/a/state/tidegate`.
+    /// A folder that does not start at the root, such as `.ssh`, counts at any depth.
     pub fn may_hold(&self, text: &str) -> bool {
         let holds = |folder: &Reading, path: &Reading| match (folder.start, path.start) {
             (Start::Root, Start::Root) => path.parts.starts_with(&folder.parts),
@@ -136,7 +137,6 @@ impl Folders {
             _ => !folder.parts.is_empty() && path.parts.windows(folder.parts.len()).any(|run| run == folder.parts),
         };
         text.len() <= MAX_PATH_BYTES
-            && text.contains(['/', '\\', '%'])
             && readings(text).iter().map(Reading::folded).any(|path| self.0.iter().any(|folder| holds(folder, &path)))
     }
 }

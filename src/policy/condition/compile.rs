@@ -46,8 +46,8 @@ pub(super) fn compile(source: &str) -> Result<Program, String> {
     })?;
     let mut compiler = Compiler::default();
     let (root, _) = compiler.node(&parsed)?;
-    let Compiler { reads_arguments, paths, recalls, .. } = compiler;
-    Ok(Program { source: source.to_owned(), root, reads_arguments, paths, recalls })
+    let Compiler { reads_arguments, guarded, paths, recalls, .. } = compiler;
+    Ok(Program { source: source.to_owned(), root, reads_arguments, guarded, paths, recalls })
 }
 
 type Compiled = Result<(Node, Origin), String>;
@@ -56,6 +56,7 @@ type Compiled = Result<(Node, Origin), String>;
 struct Compiler {
     variables: Vec<(String, Origin)>,
     reads_arguments: bool,
+    guarded: bool,
     paths: Vec<Vec<Step>>,
     recalls: Vec<(ToolPattern, Duration)>,
 }
@@ -126,6 +127,7 @@ impl Compiler {
     }
 
     fn select(&mut self, from: &IdedExpr, key: Node, optional: bool) -> Compiled {
+        self.guarded |= optional;
         let (from, origin) = self.node(from)?;
         let origin = self.step(&origin, step_for(&key));
         Ok((Node::Select { from: from.into(), key: key.into(), optional }, origin))
@@ -169,6 +171,7 @@ impl Compiler {
             (op::IN, [item, within]) => {
                 let (item, (within, origin)) = (self.node(item)?.0, self.node(within)?);
                 if matches!(within, Node::Arguments) {
+                    self.guarded = true;
                     self.step(&origin, step_for(&item));
                 }
                 Node::In([item, within].into(), origin)

@@ -44,6 +44,10 @@ impl Expression {
         self.0.reads_arguments
     }
 
+    pub(super) fn is_guarded(&self) -> bool {
+        self.0.guarded
+    }
+
     /// The arguments that are read by name.
     pub(super) fn paths(&self) -> impl Iterator<Item = &[Step]> {
         self.0.paths.iter().map(Vec::as_slice)

@@ -16,6 +16,8 @@ pub(super) struct Program {
     pub source: String,
     pub root: Node,
     pub reads_arguments: bool,
+    /// Whether it ever tests for an argument before reading it.
+    pub guarded: bool,
     pub paths: Vec<Vec<Step>>,
     pub recalls: Vec<(ToolPattern, Duration)>,
 }

@@ -1,0 +1,12 @@
+cases:
+  - { tool: git_diff, args: { repo_path: /srv/app, target: main }, expect: allow }
+  - { tool: git_diff, args: { repo_path: /srv/app, target: --output=/srv/x }, expect: deny, rule: git-no-options-as-names }
+  - { tool: git_commit, args: { repo_path: /srv/app, message: Fix the build }, expect: allow }
+  - { tool: git_push, args: { branch: topic }, expect: approve }
+  - { tool: git_push, args: { branch: topic, force: true }, expect: deny, rule: git-no-force-push }
+  - { tool: git_push, args: { branch: topic, force: "yes" }, expect: deny }
+  - { tool: git_push, args: { branch: +main }, expect: deny }
+  - { tool: git_checkout, args: { branch_name: topic }, expect: allow }
+  - { tool: git_checkout, args: { branch_name: "." }, expect: approve, rule: git-discarding-needs-approval }
+  - { tool: git_add, args: { files: [src/main.rs] }, expect: allow }
+  - { tool: git_add, args: { files: [src/main.rs, config/.env] }, expect: approve, rule: git-no-staged-credentials }

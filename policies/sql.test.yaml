@@ -1,0 +1,12 @@
+cases:
+  - { tool: execute_sql, args: { query: SELECT * FROM orders WHERE id = 7 }, expect: allow, rule: sql-reads }
+  - { tool: query, args: { sql: "WITH o AS (SELECT 1) SELECT * FROM o;" }, expect: allow }
+  - { tool: query, args: { sql: DELETE FROM orders WHERE id = 7 }, expect: approve, rule: sql-changes-need-approval }
+  - { tool: query, args: { sql: SELECT * INTO copy FROM orders }, expect: approve }
+  - { tool: query, args: { sql: DELETE FROM orders }, expect: deny, rule: sql-no-unbounded-changes }
+  - { tool: query, args: { sql: UPDATE orders SET paid = true WHERE 1 = 1 }, expect: deny }
+  - { tool: query, args: { sql: "WITH d AS (DELETE FROM orders RETURNING *) SELECT * FROM d" }, expect: deny }
+  - { tool: query, args: { sql: EXPLAIN ANALYZE DELETE FROM orders }, expect: deny }
+  - { tool: query, args: { sql: "SELECT 1; DROP TABLE orders" }, expect: deny, rule: sql-no-drop-or-grant }
+  - { name: a harmless decoy, tool: execute_sql, args: { sql: SELECT 1, query: DROP TABLE orders }, expect: deny }
+  - { name: SQL that does not parse, tool: query, args: { sql: SELEC oops }, expect: deny }

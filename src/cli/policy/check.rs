@@ -1,0 +1,55 @@
+//! `tidegate check`.
+
+use std::process::ExitCode;
+
+use crate::cli::{Context, Listed, output};
+use crate::config::Overrides;
+use crate::policy::Catalogs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Reach no upstream; a variable that is not set is then only a warning
+    #[arg(long, conflicts_with_all = ["upstream", "command"])]
+    offline: bool,
+    /// Exit with 1 on warnings too
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    listed: Listed,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let source = context.source(Overrides { upstream: args.listed.target.upstream(), ..Overrides::default() });
+    let file = context.file().display();
+    anyhow::ensure!(source.path.is_some(), "there is no {file} here; name a config with -c, or run `tidegate init`");
+    let config = source.load()?;
+    source.check_listeners(&config.file)?;
+
+    let saved = !args.listed.file.is_empty();
+    let mut warnings = Vec::new();
+    match config.require_upstreams() {
+        Err(gap) if args.offline || saved => warnings.push(gap.to_string()),
+        fit => fit?,
+    }
+    let mut lists = Vec::new();
+    if saved || !args.offline {
+        for (upstream, tools) in super::tools::lists(&args.listed, context).await? {
+            match tools {
+                Ok(tools) => lists.push((upstream, tools)),
+                Err(error) if saved => return Err(error),
+                Err(error) => warnings.push(format!("rules were not compared with the tools of {upstream}: {error:#}")),
+            }
+        }
+    }
+    let mut catalogs: Catalogs<'_> = config.upstreams.keys().map(|name| (name.as_str(), None)).collect();
+    catalogs.extend(lists.iter().map(|(upstream, tools)| (upstream.as_str(), Some(tools.as_slice()))));
+    warnings.extend(config.policy.review(&catalogs));
+
+    for warning in &warnings {
+        output::line(format!("warning: {warning}"))?;
+    }
+    let (upstreams, rules) = (config.upstreams.len(), config.policy.rules().len());
+    let tools: usize = lists.iter().map(|(_, tools)| tools.len()).sum();
+    output::line(format!("{file} is valid: upstreams {upstreams}, tools {tools}, rules {rules}, warnings {}", warnings.len()))?;
+    Ok(if args.strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}

@@ -1,0 +1,223 @@
+//! `tidegate explain`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context as _, bail};
+use serde::Serialize;
+use serde_json::Value;
+
+use super::tools::{self, Row};
+use crate::approval::{Action, Reply};
+use crate::caller::Caller;
+use crate::catalog::{Class, Tool};
+use crate::cli::state::Operator;
+use crate::cli::{Context, Listed, output};
+use crate::policy::{Approvers, Call, Decision, Fill, History, Policy, Rule, Simulator, Target, Verdict};
+use crate::store::PinState;
+use crate::text;
+use crate::units::{Span, Time};
+use crate::wire::strict;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A tool's name, or `upstream/tool`
+    tool: String,
+    /// The arguments, as a JSON object
+    #[arg(value_name = "ARGS", default_value = "{}", value_parser = arguments)]
+    arguments: Value,
+    /// Judge for this key, with its owner, plan and groups if it exists
+    #[arg(long)]
+    key: Option<String>,
+    /// Judge for a caller in this group
+    #[arg(long = "group", value_name = "GROUP")]
+    groups: Vec<String>,
+    /// Judge at this time, such as 2027-01-31T09:00:00Z
+    #[arg(long, value_name = "TIME")]
+    at: Option<Time>,
+    /// Judge as if this tool had just succeeded
+    #[arg(long, value_name = "TOOL")]
+    after: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    listed: Listed,
+}
+
+#[derive(Serialize)]
+struct Explanation {
+    upstream: String,
+    tool: String,
+    class: Class,
+    reason: String,
+    rules: Vec<Considered>,
+    /// What else would be done: defaults written, budgets charged, limits counted.
+    effects: Vec<String>,
+    decision: &'static str,
+    rule: Option<String>,
+    messages: Vec<String>,
+}
+
+/// A rule whose selectors match.
+#[derive(Serialize)]
+struct Considered {
+    name: String,
+    matched: bool,
+    detail: String,
+}
+
+fn arguments(text: &str) -> Result<Value, String> {
+    let value = strict::check(text).and_then(|()| strict::value(text)).map_err(|error| error.to_string());
+    value
+        .and_then(|value| if value.is_object() { Ok(value) } else { Err("not an object".into()) })
+        .map_err(|fault| format!("{fault}; write JSON in single quotes, such as '{{\"amount\": 20}}'"))
+}
+
+pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let config = context.config()?;
+    let policy = &config.policy;
+    if let Some((upstream, tool)) = args.tool.clone().split_once('/').filter(|(name, _)| config.upstreams.contains_key(*name)) {
+        (args.listed.target.name, args.tool) = (Some(upstream.to_owned()), tool.to_owned());
+    }
+    let (name, caller) = (args.tool.as_str(), &caller(&args, context).await?);
+    let (upstream, tool) = find(&args.listed, name, context).await?;
+    let (upstream, tool) = (upstream.as_str(), tool.as_ref());
+    let pins = tools::pins(&args.listed, upstream, context).await?;
+    let row = tool.map(|tool| Row::new(policy, upstream, tool, pins.get(name)));
+    let (class, reason) = row.as_ref().map_or_else(|| policy.class_of(upstream, name, None), |row| (row.class, &row.reason));
+
+    let (target, now) = (Target::Tool { name, tool, class }, args.at.unwrap_or_else(chrono::Utc::now));
+    let mut simulator = Simulator::new(policy);
+    for earlier in &args.after {
+        let (upstream, tool) = earlier.split_once('/').unwrap_or((upstream, earlier));
+        simulator.remember(&caller.key, upstream, tool, now, true);
+    }
+    let call = Call { upstream, target, arguments: &args.arguments, caller, now, history: &History::default() };
+    let judged = simulator.judge(&call);
+    let waits = row.as_ref().is_some_and(|row| row.state.is_some_and(|state| state != PinState::Accepted));
+    let pinned = config.file.pin || config.upstreams.get(upstream).is_some_and(|upstream| upstream.pin);
+    let decision = match judged.outcome {
+        _ if policy.hides(upstream, name, class, caller) => "hidden",
+        _ if waits && (pinned || policy.pins(upstream, name, class)) => "withheld",
+        outcome => outcome,
+    };
+    let explanation = Explanation {
+        upstream: upstream.to_owned(),
+        tool: name.to_owned(),
+        class,
+        reason: reason.to_owned(),
+        rules: considered(policy, &call, &judged.decision),
+        effects: effects(&judged.decision),
+        decision,
+        messages: messages(&judged.decision),
+        rule: judged.rule,
+    };
+    if args.json { output::json_lines([explanation]) } else { explanation.print() }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn caller(args: &Args, context: &Context) -> anyhow::Result<Caller> {
+    let mut caller = Caller::agent(args.key.as_deref().unwrap_or("agent"));
+    if args.key.is_some()
+        && let Reply::Keys(keys) = Operator::open(context).await?.perform(Action::ListKeys).await?
+    {
+        match keys.into_iter().find(|key| key.name == caller.key) {
+            Some(key) => caller = Caller { owner: key.owner, groups: key.groups, plan: key.plan, ..caller },
+            None => output::note(format!("note: there is no key named {}; judging by its name alone", caller.key)),
+        }
+    }
+    caller.groups.extend(args.groups.iter().cloned());
+    Ok(caller)
+}
+
+/// The upstream that has the tool. With no list to look in, the gateway judges a call with no definition; so does this.
+async fn find(listed: &Listed, name: &str, context: &Context) -> anyhow::Result<(String, Option<Tool>)> {
+    let policy = &context.config()?.policy;
+    let (mut found, mut unlisted, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    for (upstream, tools) in tools::lists(listed, context).await? {
+        match tools {
+            Ok(mut tools) => match tools.iter().position(|tool| tool.name == name) {
+                Some(at) => found.push((upstream, Some(tools.swap_remove(at)))),
+                None if policy.names_exactly(&upstream, name) => found.push((upstream, None)),
+                None => names.extend(tools.into_iter().map(|tool| tool.name)),
+            },
+            Err(error) if !listed.file.is_empty() => return Err(error),
+            Err(error) => {
+                output::note(format!("note: the tools of {upstream} are not known ({error:#}); --file gives a saved list"));
+                unlisted.push((upstream, None));
+            }
+        }
+    }
+    let mut candidates = if found.is_empty() { unlisted } else { found };
+    if let [(first, _), (second, _), ..] = candidates.as_slice() {
+        bail!("{name} may be on several upstreams; write {first}/{name} or {second}/{name}");
+    }
+    candidates.pop().with_context(|| match text::nearest(name, names.iter().map(String::as_str)) {
+        Some(nearest) => format!("no upstream lists {name}, so a call would be refused; the nearest is {nearest}"),
+        None => format!("no upstream lists {name}, so a call would be refused; `tidegate tools` lists the tools"),
+    })
+}
+
+fn considered(policy: &Policy, call: &Call<'_>, decision: &Decision) -> Vec<Considered> {
+    let consider = |rule: &Rule| {
+        let shadow = decision.shadow.iter().find(|finding| finding.rule == rule.name);
+        let matched = shadow.is_some() || decision.matched.contains(&rule.name);
+        let mut parts = vec![if matched { "matches" } else { "does not match" }.to_owned()];
+        parts.extend(rule.effect().map(|action| format!("action {}", action.as_str())));
+        parts.extend(rule.when.as_deref().map(|when| format!("when {when}")));
+        parts.extend(shadow.map(|finding| format!("shadow, would {}", finding.would)));
+        let errors = decision.errors.iter().filter(|error| error.rule == rule.name);
+        parts.extend(errors.map(|error| format!("could not be checked: {}", error.cause)));
+        parts.extend(rule.origin.as_ref().map(|origin| format!("from {origin}")));
+        let detail = parts.join("; ").split_whitespace().collect::<Vec<_>>().join(" ");
+        Considered { name: rule.name.to_string(), matched, detail }
+    };
+    policy.selecting(call.upstream, call.target, call.caller).into_iter().map(consider).collect()
+}
+
+fn effects(decision: &Decision) -> Vec<String> {
+    let Decision { fill, charges, rates, concurrency, tolerated, results, .. } = decision;
+    let mut effects: Vec<_> = fill.iter().map(|Fill { path, value }| format!("fills in {} = {value}", path.join("."))).collect();
+    effects.extend(charges.iter().map(|charge| {
+        let (amount, max, window) = (charge.amount, charge.max, Span(charge.window));
+        format!("charges {amount} of {max} per {window} to {} ({})", charge.rule, charge.scope)
+    }));
+    effects.extend(rates.iter().map(|cap| format!("counts towards {} of {} ({})", cap.limit, cap.rule, cap.scope)));
+    effects.extend(concurrency.iter().map(|cap| format!("takes 1 of {} places of {} ({})", cap.limit, cap.rule, cap.scope)));
+    effects.extend(results.text.map(|size| format!("cuts text at {size}")));
+    effects.extend(results.media.map(|size| format!("links media over {size}")));
+    effects.extend(decision.dedupe.map(|span| format!("answers repeats for {}", Span(span))));
+    effects.extend(decision.detach_after.map(|span| format!("detaches after {}", Span(span))));
+    effects.extend(tolerated.iter().map(|error| format!("only records that {error}")));
+    effects
+}
+
+fn messages(decision: &Decision) -> Vec<String> {
+    match &decision.verdict {
+        Verdict::Allow => Vec::new(),
+        Verdict::Approve { messages, .. } => {
+            let who = decision.approvers.iter().map(Approvers::to_string).reduce(|all, next| format!("{all} and {next}"));
+            messages.iter().cloned().chain(who.map(|who| format!("Needs {who}."))).collect()
+        }
+        Verdict::Deny { message } => vec![message.clone()],
+        Verdict::Invalid { errors } => errors.iter().map(ToString::to_string).collect(),
+    }
+}
+
+impl Explanation {
+    fn print(&self) -> std::io::Result<()> {
+        let line = |label: &str, text: &str| output::line(format!("{label:<10}{}", text::visible(text)));
+        line("tool", &format!("{}/{}", self.upstream, self.tool))?;
+        line("class", &format!("{} ({})", self.class, self.reason))?;
+        self.rules.iter().try_for_each(|rule| line("rule", &format!("{}: {}", rule.name, rule.detail)))?;
+        self.effects.iter().try_for_each(|effect| line("effect", effect))?;
+        let by = match (&self.rule, self.decision) {
+            (_, "withheld") => "until its definition is accepted".to_owned(),
+            (Some(rule), _) => format!("by rule {rule}"),
+            (None, "invalid") => "by the tool's schema".to_owned(),
+            (None, _) => format!("by the default for {} tools", self.class),
+        };
+        line("decision", &format!("{}, {by}", self.decision))?;
+        self.messages.iter().try_for_each(|message| line("", message))
+    }
+}

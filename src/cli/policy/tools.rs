@@ -1,0 +1,130 @@
+//! `tidegate tools`.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+
+use super::{accept, score};
+use crate::catalog::{Class, Tool};
+use crate::cli::{Context, Listed, output};
+use crate::policy::Policy;
+use crate::store::{Pin, PinState};
+
+#[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Command>,
+    /// Score the classes against a tab-separated file with the columns server, tool and label
+    #[arg(long, value_name = "LABELS.tsv", requires = "file")]
+    labels: Option<PathBuf>,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    listed: Listed,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Accept a changed or new tool's definition, and the class that goes with it
+    Accept(accept::Args),
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    pub upstream: String,
+    pub name: String,
+    pub class: Class,
+    pub reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<PinState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_problem: Option<String>,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    if let Some(Command::Accept(args)) = args.action {
+        return accept::run(args, context).await;
+    }
+    let mut rows = Vec::new();
+    let mut status = ExitCode::SUCCESS;
+    for (upstream, tools) in lists(&args.listed, context).await? {
+        match tools {
+            Ok(tools) => {
+                let (policy, pins) = (&context.config()?.policy, pins(&args.listed, &upstream, context).await?);
+                rows.extend(tools.iter().map(|tool| Row::new(policy, &upstream, tool, pins.get(&tool.name))));
+            }
+            Err(error) => {
+                output::note(format!("error: {upstream}: {error:#}"));
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    match (&args.labels, args.json) {
+        (Some(labels), json) => score::print(&rows, labels, json)?,
+        (None, true) => output::json_lines(&rows)?,
+        (None, false) => print(&rows)?,
+    }
+    Ok(status)
+}
+
+/// As [`Listed::lists`], but one saved list stands for the config's only upstream, so that its rules apply.
+pub(super) async fn lists(listed: &Listed, context: &Context) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
+    let mut lists = listed.lists(context).await?;
+    if let ([(name, _)], [_], None) = (lists.as_mut_slice(), listed.file.as_slice(), &listed.target.name)
+        && let [sole] = context.config()?.upstreams.keys().collect::<Vec<_>>().as_slice()
+    {
+        name.clone_from(sole);
+    }
+    Ok(lists)
+}
+
+/// What the store remembers of a live upstream's tools, by name.
+pub(super) async fn pins(listed: &Listed, upstream: &str, context: &Context) -> anyhow::Result<HashMap<String, Pin>> {
+    if !listed.file.is_empty() {
+        return Ok(HashMap::new());
+    }
+    Ok(context.store().await?.pins(Some(upstream)).await?.into_iter().map(|pin| (pin.name.clone(), pin)).collect())
+}
+
+impl Row {
+    pub fn new(policy: &Policy, upstream: &str, tool: &Tool, pin: Option<&Pin>) -> Self {
+        let (class, reason) = match (policy.class_of(upstream, &tool.name, Some(tool)), pin) {
+            ((class, _), Some(pin)) if pin.floor > class && policy.classified(upstream, &tool.name).is_none() => {
+                (pin.floor, "its class before it changed, kept until the change is accepted")
+            }
+            (own, _) => own,
+        };
+        Self {
+            upstream: upstream.to_owned(),
+            name: tool.name.clone(),
+            class,
+            reason: reason.to_owned(),
+            state: pin.map(|pin| pin.state),
+            changes: pin.map(accept::changes).unwrap_or_default(),
+            schema_problem: tool.schema_problem().map(str::to_owned),
+        }
+    }
+}
+
+fn print(rows: &[Row]) -> std::io::Result<()> {
+    let cells = |row: &Row| vec![row.upstream.clone(), row.name.clone(), row.class.to_string(), row.reason.clone()];
+    output::table(&["UPSTREAM", "TOOL", "CLASS", "REASON"], rows.iter().map(cells))?;
+    for Row { upstream, name, state, changes, schema_problem, .. } in rows {
+        let name = crate::text::visible(name);
+        if let Some(problem) = schema_problem {
+            output::line(format!("\n{upstream}/{name} has a schema that won't compile: {problem}"))?;
+        }
+        if let Some(state @ (PinState::New | PinState::Changed)) = state {
+            let what = if *state == PinState::New { "is new" } else { "has changed" };
+            output::line(format!("\n{upstream}/{name} {what}; `tidegate tools accept` accepts it."))?;
+            changes.iter().try_for_each(|change| output::line(format!("  {change}")))?;
+        }
+    }
+    Ok(())
+}
