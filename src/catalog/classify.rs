@@ -49,6 +49,7 @@ pub(super) fn classify(tool: &Tool) -> Finding {
         findings.push(Some((Class::Irreversible, "annotated as destructive".into())));
     }
     findings.push(by_description(tool, &description, start.0));
+    findings.push(by_stakes(tool).filter(|_| start.0 == Class::Write));
     if tool.hint("readOnlyHint") == Some(false) {
         findings.push(Some((Class::Write, "annotated as not read-only".into())));
     }
@@ -83,25 +84,36 @@ struct Name {
     words: Vec<String>,
     /// Whether something beside the name says that the tool only reads.
     said_to_read: bool,
+    /// Whether something beside the name says that it changes things.
+    said_to_change: bool,
+    /// In a sentence, only the first verb and those joined to it say what is done.
+    is_prose: bool,
 }
 
 impl Name {
     fn of(tool: &Tool) -> Self {
-        let described = Self::opening(&tool.description).verb().is_some_and(|(_, verb)| verb <= Verb::Computes);
+        let described = Self::opening(&tool.description).verb().map(|(_, verb)| verb <= Verb::Computes);
+        let reads = tool.hint("readOnlyHint").or(described);
         Self {
-            said_to_read: tool.hint("readOnlyHint").unwrap_or(described),
+            said_to_read: reads == Some(true),
+            said_to_change: reads == Some(false),
             ..Self::bare(text::head(&tool.name, MAX_READ_BYTES))
         }
     }
 
     fn bare(name: &str) -> Self {
-        Self { words: words::split(name), said_to_read: false }
+        Self { words: words::split(name), said_to_read: false, said_to_change: false, is_prose: false }
     }
 
     /// A description's first sentence from its verb on, read as if it were a name. Empty if no verb comes early.
     fn opening(description: &str) -> Self {
         let sentence =
             text::head(description.trim_start(), 200).split(['.', '\n', '(', ';']).next().unwrap_or_default();
+        // Generated descriptions often open with a label: `Notion | Search by title`, `[beta] List users`.
+        let labelled = sentence
+            .split_once(['|', ']', ':'])
+            .filter(|(label, _)| !words::split(label).iter().any(|word| verb(word).is_some()));
+        let sentence = labelled.map_or(sentence, |(_, rest)| rest);
         let filler =
             |word: &String| word.ends_with("ly") && verb(word).is_none() || among(word, "use this tool to will");
         let mut words: Vec<_> = words::split(sentence).into_iter().skip_while(filler).collect();
@@ -112,34 +124,46 @@ impl Name {
                 words[at] = stem;
             }
         }
-        if words.first().is_none_or(|first| verb(first).is_none()) {
+        // `Order details` and `Email search` open with a noun.
+        let heading = matches!(&words[..], [first, second, ..] if verb(first) == Some(Verb::Commits)
+            && among(first, vocabulary::ALSO_NOUNS)
+            && (stem_among(second, vocabulary::REPORTS) || verb(second) == Some(Verb::Reads)));
+        if heading || words.first().is_none_or(|first| verb(first).is_none()) {
             words.clear();
         }
-        Self { words, said_to_read: true }
+        Self { words, said_to_read: false, said_to_change: false, is_prose: true }
     }
 
     /// The verb that says what the tool does, and where it stands.
     fn verb(&self) -> Option<(usize, Verb)> {
-        let verbs: Vec<_> = self.words.iter().enumerate().filter_map(|(at, word)| Some((at, verb(word)?))).collect();
+        let verbs: Vec<_> = (0..self.words.len()).filter_map(|at| Some((at, self.verb_at(at)?))).collect();
         let (&first, rest) = verbs.split_first()?;
         let is_last = |at: usize| at + 1 == self.words.len();
         let joined = |at: usize| among(&self.words[at - 1], "and or then");
         // In `group_verb` names the group may look like a verb: `release_list`, `label_get`.
-        let group_first = first.1 > Verb::Computes && first.1 < Verb::Destroys && self.said_to_read;
+        let group_first = self.said_to_read && !self.is_prose && self.is_noun(first.0);
+        let looks = |at: usize| among(&self.words[at], "get list read search query describe show retrieve");
         let main = match rest.last() {
-            Some(&(at, Verb::Reads)) if group_first && is_last(at) && !joined(at) && self.is_noun(first.0) => {
-                (at, Verb::Reads)
-            }
+            Some(&(at, verb)) if group_first && is_last(at) && !joined(at) && looks(at) => (at, verb),
             _ => first,
         };
         let also_acts = |&&(at, verb): &&(usize, Verb)| match verb {
-            Verb::Destroys => joined(at) || is_last(at) || !(self.said_to_read && main.1 <= Verb::Computes),
-            Verb::Commits if !self.is_noun(at) => joined(at) || !self.said_to_read,
-            Verb::Creates | Verb::Edits if !self.is_noun(at) => joined(at) || is_last(at) && !self.said_to_read,
+            _ if joined(at) => !(self.is_prose && self.is_noun(at) && main.1 <= Verb::Computes),
+            _ if self.is_prose => false,
+            Verb::Destroys => is_last(at) || !(self.said_to_read && main.1 <= Verb::Computes),
+            Verb::Commits if !self.is_noun(at) => is_last(at) || !self.said_to_read,
             // A word before the real verb may only name the product: `search_index_update`.
-            _ => joined(at) && !(self.said_to_read && self.is_noun(at)),
+            Verb::Adjusts | Verb::Creates | Verb::Edits if !self.is_noun(at) => is_last(at) && !self.said_to_read,
+            _ => is_last(at) && self.said_to_change && main.1 <= Verb::Computes,
         };
         rest.iter().filter(also_acts).copied().chain([main]).max_by_key(|&(at, verb)| (self.class(at, verb).0, verb))
+    }
+
+    fn verb_at(&self, at: usize) -> Option<Verb> {
+        match (self.words[at].as_str(), self.words.get(at + 1).map(String::as_str)) {
+            ("check", Some("out" | "in")) | ("return", _) if !self.is_prose => Some(Verb::Starts),
+            (word, _) => verb(word),
+        }
     }
 
     fn is_noun(&self, at: usize) -> bool {
@@ -148,7 +172,9 @@ impl Name {
 
     /// Whether the verb is one that read-only tools use too: `open_nodes`, `generate_report`.
     fn may_only_look(&self, at: usize) -> bool {
-        self.is_noun(at) || among(&self.words[at], "open generate resolve select sort navigate connect")
+        !stem_among(self.object(at), vocabulary::OUTWARD)
+            && (self.is_noun(at)
+                || among(&self.words[at], "open generate resolve select sort navigate connect convert"))
     }
 
     /// The noun that the verb acts on: the last word before a preposition, or the word before a final verb.
@@ -169,7 +195,11 @@ impl Name {
         let class = match verb {
             Verb::Reads | Verb::Computes => Class::Read,
             Verb::Creates if outward && word != "draft" => return acts_on(word, object),
-            Verb::Edits if outward || stem_among(object, vocabulary::CONTENT) => return acts_on(word, object),
+            Verb::Edits
+                if outward && !stem_among(object, vocabulary::TRACKED) || stem_among(object, vocabulary::CONTENT) =>
+            {
+                return acts_on(word, object);
+            }
             Verb::Edits if object.is_empty() || among(word, "write manage") => Class::Irreversible,
             Verb::Adjusts if among(word, "open close") && outward => return acts_on(word, object),
             Verb::Adjusts | Verb::Creates | Verb::Edits => Class::Write,
@@ -242,6 +272,12 @@ fn by_program(tool: &Tool, evidence: &Evidence, description: &str, so_far: Class
         .then(|| (Class::Irreversible, format!("`{}` takes free code or commands", text::clip(name, 40))))
 }
 
+fn by_stakes(tool: &Tool) -> Option<Finding> {
+    let at_stake = |name: &&str| words::split(name).iter().any(|word| stem_among(word, vocabulary::STAKES));
+    let name = tool.arguments().names().find(at_stake)?;
+    Some((Class::Irreversible, format!("`{}` shows that it pays or sends", text::clip(name, 40))))
+}
+
 fn by_description(tool: &Tool, description: &str, so_far: Class) -> Option<Finding> {
     let opening = Name::opening(&tool.description);
     if let Some((at, verb)) = opening.verb() {
@@ -250,8 +286,10 @@ fn by_description(tool: &Tool, description: &str, so_far: Class) -> Option<Findi
         let figurative = verb == Verb::Starts || among(word, "execute send submit capture") && so_far == Class::Read;
         let class = match verb {
             _ if figurative => Class::Read,
-            Verb::Commits | Verb::Destroys if !opening.is_noun(at) || at == 0 => opening.class(at, verb).0,
-            Verb::Creates | Verb::Edits if tool.hint("readOnlyHint") != Some(true) => Class::Write,
+            Verb::Commits | Verb::Destroys if !(opening.is_noun(at) && so_far == Class::Read) => {
+                opening.class(at, verb).0
+            }
+            Verb::Creates | Verb::Edits | Verb::Commits if tool.hint("readOnlyHint") != Some(true) => Class::Write,
             _ => Class::Read,
         };
         if class > so_far {

@@ -24,13 +24,19 @@ pub struct Schema {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Formats {
+enum Formats {
     Asserted,
     Ignored,
 }
 
 impl Schema {
-    pub(super) fn compile(source: Value, formats: Formats) -> Self {
+    /// An input schema. The server checks for itself what is left out here: formats, and patterns that look around.
+    pub(super) fn input(mut source: Value) -> Self {
+        drop_backtracking_patterns(&mut source);
+        Self::compile(source, Formats::Ignored)
+    }
+
+    fn compile(source: Value, formats: Formats) -> Self {
         let validator = bounded(&source).and_then(|()| build(&source, formats));
         Self { source: Arc::new(source), validator: Arc::new(validator) }
     }
@@ -70,6 +76,19 @@ fn build(source: &Value, formats: Formats) -> Result<Validator, String> {
             text::clip(&problem, 300).into_owned()
         })
     })
+}
+
+/// The linear-time engine refuses these, and common generators put one on every email address.
+fn drop_backtracking_patterns(schema: &mut Value) {
+    let backtracks = |pattern: &str| ["(?=", "(?!", "(?<=", "(?<!", r"\1"].iter().any(|mark| pattern.contains(mark));
+    match schema {
+        Value::Object(members) => {
+            members.retain(|keyword, value| keyword != "pattern" || !value.as_str().is_some_and(backtracks));
+            members.values_mut().for_each(drop_backtracking_patterns);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_backtracking_patterns),
+        _ => {}
+    }
 }
 
 fn bounded(root: &Value) -> Result<(), String> {

@@ -5,7 +5,6 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use super::field_error::{self, FieldError};
-use super::schema::Formats;
 use super::{Class, Field, Schema, classify};
 use crate::wire::{json, strict};
 
@@ -87,17 +86,16 @@ impl Tool {
     }
 
     fn input_schema(&self) -> Option<&Schema> {
-        self.input.get_or_init(|| self.compile("inputSchema", Formats::Ignored)).as_ref()
+        self.input.get_or_init(|| self.source("inputSchema").map(Schema::input)).as_ref()
     }
 
     /// The `outputSchema`, which asserts formats as the TypeScript SDK does.
     pub fn output_schema(&self) -> Option<&Schema> {
-        self.output.get_or_init(|| self.compile("outputSchema", Formats::Asserted)).as_ref()
+        self.output.get_or_init(|| self.source("outputSchema").map(Schema::output)).as_ref()
     }
 
-    fn compile(&self, key: &str, formats: Formats) -> Option<Schema> {
-        let source = self.definition.get(key).filter(|source| !source.is_null())?;
-        Some(Schema::compile(source.clone(), formats))
+    fn source(&self, key: &str) -> Option<Value> {
+        self.definition.get(key).filter(|source| !source.is_null()).cloned()
     }
 
     /// Each `x-mcp-header` that is reached through `properties` alone, as the specification requires.

@@ -34,13 +34,13 @@ const VERBS: [(Verb, &str); 8] = [
     (
         Verb::Computes,
         "check validate verify analyze analyse compare calculate compute estimate preview simulate summarize summarise
-         convert parse lint translate extract detect suggest recommend scan explore discover download wait poll echo
+         parse lint translate extract detect suggest recommend scan explore discover download wait poll echo
          geocode aggregate measure identify think look locate filter scrape crawl research help determine return",
     ),
     (
         Verb::Adjusts,
         "assign unassign attach detach link unstar star pin unpin mark label tag untag toggle enable pause resume
-         unarchive restore reopen resolve unresolve dismiss snooze mute unmute follow unfollow watch unwatch subscribe
+         unarchive convert fill emulate reopen resolve unresolve dismiss snooze mute unmute follow unfollow watch unwatch subscribe
          unsubscribe move rename reorder reprioritize sort transition switch select checkout stash stage unstage commit
          navigate hover scroll resize focus open close connect disconnect reconnect refresh lock unlock acknowledge
          react bookmark pull increment decrement incr decr",
@@ -48,7 +48,7 @@ const VERBS: [(Verb, &str); 8] = [
     (
         Verb::Creates,
         "create add new insert append make register generate draft copy clone duplicate fork record init initialize
-         mkdir store remember upload import request schedule build lpush rpush sadd zadd xadd",
+         mkdir store remember upload request schedule build lpush rpush sadd zadd xadd",
     ),
     (Verb::Edits, "update edit set modify change patch configure save upsert write amend manage hset"),
     (Verb::Starts, "run trigger start launch invoke call perform process handle sync evaluate use do"),
@@ -57,7 +57,7 @@ const VERBS: [(Verb, &str); 8] = [
         "post reply comment email mail forward share broadcast tweet invite merge rebase push deploy release promote
          rollout rollback apply install upgrade downgrade migrate scale restart reboot stop shutdown transfer refund
          charge purchase order book trade swap capture void sign dispatch archive trash reset clear clean cleanup
-         flush drain expire put grant block ban disable rotate click press type drag drop import rerun retry alter
+         flush drain expire put grant block ban disable rotate click press type drag drop dropdb import rerun retry alter
          respond finalize provision restore force",
     ),
     (
@@ -75,7 +75,11 @@ pub(super) fn verb(word: &str) -> Option<Verb> {
     static ALL: LazyLock<HashMap<&str, Verb>> = LazyLock::new(|| {
         VERBS.iter().flat_map(|(verb, list)| list.split_ascii_whitespace().map(|word| (word, *verb))).collect()
     });
-    ALL.get(word).copied()
+    // Names such as `deletefile` have nothing between their words.
+    let run_together = |verb: &&str| word.strip_prefix(verb).is_some_and(|rest| rest.len() > 3);
+    let destroys =
+        || ["delete", "destroy", "remove", "purge", "truncate"].iter().any(run_together).then_some(Verb::Destroys);
+    ALL.get(word).copied().or_else(destroys)
 }
 
 /// Once made, these have been seen by other people, have cost money or have started to run.
@@ -85,8 +89,14 @@ pub(super) const OUTWARD: &str =
     charge transfer transaction order purchase invoice subscription intent booking reservation trade campaign broadcast
     webhook instance cluster server machine vm container pod job run pr mr dm answer response";
 
+/// Made for others to see, but meant to be edited afterwards.
+pub(super) const TRACKED: &str = "issue ticket request pr mr incident";
+
+/// Arguments that show that a call spends money or reaches people.
+pub(super) const STAKES: &str = "cost amount payee recipient bcc";
+
 /// Editing these loses what was there, or changes who can do what.
-pub(super) const CONTENT: &str = "file page document doc content text block cell row record value data object blob
+pub(super) const CONTENT: &str = "file page document doc content text block cell row record value data json object blob
     note section sheet range table schema many all branch ref secret password credential key token policy permission
     restriction acl role access visibility owner ownership protection firewall dns variable env dispute code query";
 

@@ -59,7 +59,10 @@ fn advice(message: &str) -> String {
         let wrong = words.nth(2).unwrap_or_default();
         let known = words.filter(|word| !["expected", "one", "of", "or"].contains(word));
         text::nearest(wrong, known).map(|meant| format!(". Did you mean `{meant}`?")).unwrap_or_default()
-    } else if ["tag", "alias", "anchor", "mapping values"].iter().any(|word| message.contains(word)) {
+    } else if ["tag", "alias", "anchor", "unknown value", "block scalar", "mapping values"]
+        .iter()
+        .any(|word| message.contains(word))
+    {
         ". Put quotes around a value that starts with ! * or &, or that has a colon and a space in it".into()
     } else {
         String::new()

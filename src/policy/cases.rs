@@ -73,12 +73,15 @@ impl TryFrom<Step> for Case {
 
     fn try_from(step: Step) -> Result<Self, Self::Error> {
         let targets = [&step.tool, &step.resource, &step.prompt].into_iter().flatten().count();
-        let only_names = step.args.is_empty() && step.key.is_none() && step.groups.is_empty() && step.upstream.is_none();
+        let only_names =
+            step.args.is_empty() && step.key.is_none() && step.groups.is_empty() && step.upstream.is_none();
         let untimed = step.at.is_none() && step.wait.is_none() && step.times.is_none() && !step.fails;
         let expects = step.expect.is_some() || step.rule.is_some() || step.sends.is_some();
         match step.steps.is_empty() {
             true if targets != 1 => Err("a case needs one of `tool`, `resource` and `prompt`, or else `steps`"),
-            true if step.expect.is_none() => Err("a call needs `expect`: allow, approve, deny, invalid, limit or hidden"),
+            true if step.expect.is_none() => {
+                Err("a call needs `expect`: allow, approve, deny, invalid, limit or hidden")
+            }
             false if targets > 0 || expects || !only_names || !untimed => {
                 Err("a case with `steps` takes only a `name`; move the other keys into its steps")
             }
@@ -101,7 +104,8 @@ impl Case {
         if self.0.steps.is_empty() {
             return trial.step(&self.0);
         }
-        let numbered = |(at, step): (usize, &Self)| trial.step(&step.0).map_err(|fault| format!("step {}: {fault}", at + 1));
+        let numbered =
+            |(at, step): (usize, &Self)| trial.step(&step.0).map_err(|fault| format!("step {}: {fault}", at + 1));
         self.0.steps.iter().enumerate().try_for_each(numbered)
     }
 }

@@ -23,13 +23,13 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 pub use call::{Call, History, Past, Target};
+pub use cases::{Case, TestFile};
 pub use condition::Expression;
 pub use decision::{Cap, Charge, Decision, Finding, RuleError, Verdict};
 pub use effect::{Action, Approvers, OverBudget, ResultRule};
 pub use file::{Classify, Defaults, Include, PolicyFile};
 pub use fill::Fill;
 pub use pattern::{Pattern, ToolPattern};
-pub use cases::{Case, TestFile};
 pub use review::Catalogs;
 pub use rule::Rule;
 pub use simulator::{Simulated, Simulator};

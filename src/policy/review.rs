@@ -29,7 +29,8 @@ impl Policy {
         for (upstream, tool) in known.tools() {
             if let Some(problem) = tool.schema_problem() {
                 let name = &tool.name;
-                warnings.push(format!("the schema of {upstream}/{name} won't compile, so only rules check it: {problem}"));
+                warnings
+                    .push(format!("the schema of {upstream}/{name} won't compile, so only rules check it: {problem}"));
             }
         }
         warnings
@@ -37,9 +38,10 @@ impl Policy {
 }
 
 fn oddity(rule: &Rule) -> Option<&'static str> {
-    let selects_nothing = [&rule.upstreams, &rule.keys, &rule.groups, &rule.resources, &rule.prompts].iter().all(|list| list.is_empty())
-        && rule.tools.is_empty()
-        && rule.class.is_empty();
+    let selects_nothing =
+        [&rule.upstreams, &rule.keys, &rule.groups, &rule.resources, &rule.prompts].iter().all(|list| list.is_empty())
+            && rule.tools.is_empty()
+            && rule.class.is_empty();
     match rule.when {
         Some(_) if rule.hide => Some("has `when`, so it denies matching calls but hides nothing"),
         None if selects_nothing && rule.action == Some(Action::Allow) && !rule.shadow => {
@@ -60,16 +62,23 @@ struct Known<'a> {
 
 impl Known<'_> {
     fn tools(&self) -> impl Iterator<Item = (&str, &Tool)> {
-        self.catalogs.iter().flat_map(|(upstream, tools)| tools.unwrap_or_default().iter().map(|tool| (*upstream, tool)))
+        self.catalogs
+            .iter()
+            .flat_map(|(upstream, tools)| tools.unwrap_or_default().iter().map(|tool| (*upstream, tool)))
     }
 
     fn unmatched_selectors(&self, rule: &Rule) -> Vec<String> {
         let names = || self.catalogs.keys().copied();
-        let upstreams = rule.upstreams.iter().filter(|glob| !self.catalogs.is_empty() && !names().any(|name| glob.matches(name)));
+        let upstreams =
+            rule.upstreams.iter().filter(|glob| !self.catalogs.is_empty() && !names().any(|name| glob.matches(name)));
         let mut found: Vec<_> = upstreams
-            .map(|glob| format!("names the upstream `{}`, which is not known{}", glob.as_str(), hint(glob.as_str(), names())))
+            .map(|glob| {
+                format!("names the upstream `{}`, which is not known{}", glob.as_str(), hint(glob.as_str(), names()))
+            })
             .collect();
-        found.extend(rule.tools.iter().filter_map(|tool| self.unmatched(tool, |upstream| rule.covers_upstream(upstream))));
+        found.extend(
+            rule.tools.iter().filter_map(|tool| self.unmatched(tool, |upstream| rule.covers_upstream(upstream))),
+        );
         found.extend(rule.recalls().filter_map(|(tool, _)| self.unmatched(tool, |_| true)));
         found
     }
@@ -95,7 +104,8 @@ impl Known<'_> {
         };
         let tools: Vec<_> = self.tools().filter(selected).map(|(_, tool)| tool).collect();
         let defaults: Vec<_> = rule.defaults.keys().map(|name| vec![Step::Member(name.clone())]).collect();
-        let read = rule.expressions().flat_map(|expression| expression.paths().map(|path| (path, expression.is_guarded())));
+        let read =
+            rule.expressions().flat_map(|expression| expression.paths().map(|path| (path, expression.is_guarded())));
         let mut found = Vec::new();
         for (path, guarded) in read.chain(defaults.iter().map(|path| (path.as_slice(), false))) {
             let gaps: Vec<_> = tools.iter().filter_map(|tool| Some((tool, gap(tool.arguments(), path)?))).collect();

@@ -50,7 +50,7 @@ impl<'p> Simulator<'p> {
         Self { policy, histories: HashMap::new(), accounts: HashMap::new(), rested: HashMap::new() }
     }
 
-    /// Judges a call by the simulated history, in place of its own. Nothing is spent until [`Self::spend`].
+    /// Judges a call by the simulated history, once its caller has one. Nothing is spent until [`Self::spend`].
     pub fn judge(&mut self, call: &Call<'_>) -> Simulated {
         let history = self.histories.get(&call.caller.key).unwrap_or(call.history);
         let decision = self.policy.decide(&Call { history, ..*call });

@@ -1,1 +1,46 @@
+//! Classes, conditions, budgets and packs: first as pure functions, then through the real binary.
 
+mod classes;
+mod commands;
+mod conditions;
+mod decisions;
+mod files;
+mod live;
+mod properties;
+mod schemas;
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use tidegate::caller::Caller;
+use tidegate::catalog::Tool;
+use tidegate::config::include;
+use tidegate::policy::{Call, Decision, History, Policy, Target};
+
+fn load(yaml: &str) -> anyhow::Result<Policy> {
+    Ok(include::resolve(include::parse_yaml(yaml, "policy.yaml")?, Path::new(""))?.0)
+}
+
+fn policy(yaml: &str) -> Policy {
+    load(yaml).unwrap_or_else(|error| panic!("{error:#} in {yaml}"))
+}
+
+fn defined(definition: Value) -> Tool {
+    Tool::parse(&definition.to_string()).unwrap()
+}
+
+fn tool(name: &str, properties: Value) -> Tool {
+    defined(json!({ "name": name, "inputSchema": { "type": "object", "properties": properties } }))
+}
+
+/// For the key `ci`, in the groups `dev` and `ops`, on the upstream `app`, on Monday 2027-01-04 at 23:30 UTC.
+fn decide_on(policy: &Policy, target: Target<'_>, arguments: &Value) -> Decision {
+    let caller = &Caller { groups: vec!["dev".into(), "ops".into()], ..Caller::agent("ci") };
+    let now = "2027-01-04T23:30:00Z".parse().unwrap();
+    policy.decide(&Call { upstream: "app", target, arguments, caller, now, history: &History::default() })
+}
+
+fn decide(policy: &Policy, tool: &Tool, arguments: Value) -> Decision {
+    let class = policy.class_of("app", &tool.name, Some(tool)).0;
+    decide_on(policy, Target::Tool { name: &tool.name, tool: Some(tool), class }, &arguments)
+}

@@ -22,13 +22,15 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let pins = context.store().await?.pins(None).await?;
-    if let Some(unknown) = args.tools.iter().find(|tool| !pins.iter().any(|pin| tool.matches(&pin.upstream, &pin.name))) {
+    if let Some(unknown) = args.tools.iter().find(|tool| !pins.iter().any(|pin| tool.matches(&pin.upstream, &pin.name)))
+    {
         let nearest = text::nearest(unknown.tool(), pins.iter().map(|pin| pin.name.as_str()));
         let hint = nearest.map(|name| format!(" (the nearest is {name})")).unwrap_or_default();
         anyhow::bail!("no upstream has listed a tool `{unknown}`{hint}; `tidegate tools` lists them");
     }
     let named = |pin: &Pin| args.all || args.tools.iter().any(|tool| tool.matches(&pin.upstream, &pin.name));
-    let waiting: Vec<_> = pins.iter().filter(|pin| pin.listed && pin.state != PinState::Accepted && named(pin)).collect();
+    let waiting: Vec<_> =
+        pins.iter().filter(|pin| pin.listed && pin.state != PinState::Accepted && named(pin)).collect();
     if waiting.is_empty() {
         output::line("Nothing is waiting to be accepted.")?;
     }

@@ -50,6 +50,9 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     }
     let (upstreams, rules) = (config.upstreams.len(), config.policy.rules().len());
     let tools: usize = lists.iter().map(|(_, tools)| tools.len()).sum();
-    output::line(format!("{file} is valid: upstreams {upstreams}, tools {tools}, rules {rules}, warnings {}", warnings.len()))?;
+    output::line(format!(
+        "{file} is valid: upstreams {upstreams}, tools {tools}, rules {rules}, warnings {}",
+        warnings.len()
+    ))?;
     Ok(if args.strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

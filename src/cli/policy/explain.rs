@@ -76,7 +76,9 @@ fn arguments(text: &str) -> Result<Value, String> {
 pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let config = context.config()?;
     let policy = &config.policy;
-    if let Some((upstream, tool)) = args.tool.clone().split_once('/').filter(|(name, _)| config.upstreams.contains_key(*name)) {
+    if let Some((upstream, tool)) =
+        args.tool.clone().split_once('/').filter(|(name, _)| config.upstreams.contains_key(*name))
+    {
         (args.listed.target.name, args.tool) = (Some(upstream.to_owned()), tool.to_owned());
     }
     let (name, caller) = (args.tool.as_str(), &caller(&args, context).await?);
@@ -84,7 +86,8 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
     let (upstream, tool) = (upstream.as_str(), tool.as_ref());
     let pins = tools::pins(&args.listed, upstream, context).await?;
     let row = tool.map(|tool| Row::new(policy, upstream, tool, pins.get(name)));
-    let (class, reason) = row.as_ref().map_or_else(|| policy.class_of(upstream, name, None), |row| (row.class, &row.reason));
+    let (class, reason) =
+        row.as_ref().map_or_else(|| policy.class_of(upstream, name, None), |row| (row.class, &row.reason));
 
     let (target, now) = (Target::Tool { name, tool, class }, args.at.unwrap_or_else(chrono::Utc::now));
     let mut simulator = Simulator::new(policy);
@@ -143,7 +146,9 @@ async fn find(listed: &Listed, name: &str, context: &Context) -> anyhow::Result<
             },
             Err(error) if !listed.file.is_empty() => return Err(error),
             Err(error) => {
-                output::note(format!("note: the tools of {upstream} are not known ({error:#}); --file gives a saved list"));
+                output::note(format!(
+                    "note: the tools of {upstream} are not known ({error:#}); --file gives a saved list"
+                ));
                 unlisted.push((upstream, None));
             }
         }
@@ -177,13 +182,16 @@ fn considered(policy: &Policy, call: &Call<'_>, decision: &Decision) -> Vec<Cons
 
 fn effects(decision: &Decision) -> Vec<String> {
     let Decision { fill, charges, rates, concurrency, tolerated, results, .. } = decision;
-    let mut effects: Vec<_> = fill.iter().map(|Fill { path, value }| format!("fills in {} = {value}", path.join("."))).collect();
+    let mut effects: Vec<_> =
+        fill.iter().map(|Fill { path, value }| format!("fills in {} = {value}", path.join("."))).collect();
     effects.extend(charges.iter().map(|charge| {
         let (amount, max, window) = (charge.amount, charge.max, Span(charge.window));
         format!("charges {amount} of {max} per {window} to {} ({})", charge.rule, charge.scope)
     }));
     effects.extend(rates.iter().map(|cap| format!("counts towards {} of {} ({})", cap.limit, cap.rule, cap.scope)));
-    effects.extend(concurrency.iter().map(|cap| format!("takes 1 of {} places of {} ({})", cap.limit, cap.rule, cap.scope)));
+    effects.extend(
+        concurrency.iter().map(|cap| format!("takes 1 of {} places of {} ({})", cap.limit, cap.rule, cap.scope)),
+    );
     effects.extend(results.text.map(|size| format!("cuts text at {size}")));
     effects.extend(results.media.map(|size| format!("links media over {size}")));
     effects.extend(decision.dedupe.map(|span| format!("answers repeats for {}", Span(span))));
@@ -196,7 +204,8 @@ fn messages(decision: &Decision) -> Vec<String> {
     match &decision.verdict {
         Verdict::Allow => Vec::new(),
         Verdict::Approve { messages, .. } => {
-            let who = decision.approvers.iter().map(Approvers::to_string).reduce(|all, next| format!("{all} and {next}"));
+            let who =
+                decision.approvers.iter().map(Approvers::to_string).reduce(|all, next| format!("{all} and {next}"));
             messages.iter().cloned().chain(who.map(|who| format!("Needs {who}."))).collect()
         }
         Verdict::Deny { message } => vec![message.clone()],

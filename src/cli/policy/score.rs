@@ -31,10 +31,13 @@ struct Score {
 pub(super) fn print(rows: &[Row], labels: &Path, json: bool) -> anyhow::Result<()> {
     let labels = read(labels).with_context(|| format!("can't read {}", labels.display()))?;
     let labelled = |row: &Row| labels.get(&(row.upstream.clone(), row.name.clone())).copied();
-    anyhow::ensure!(rows.iter().any(|row| labelled(row).is_some()), "no tool has a label; `server` must be a file's name without .json");
+    anyhow::ensure!(
+        rows.iter().any(|row| labelled(row).is_some()),
+        "no tool has a label; `server` must be a file's name without .json"
+    );
     let scores = Class::ALL.map(|label| {
-        let [read, write, irreversible] =
-            Class::ALL.map(|class| rows.iter().filter(|row| row.class == class && labelled(row) == Some(label)).count());
+        let [read, write, irreversible] = Class::ALL
+            .map(|class| rows.iter().filter(|row| row.class == class && labelled(row) == Some(label)).count());
         Score { label, tools: read + write + irreversible, read, write, irreversible }
     });
     if json {
@@ -42,7 +45,12 @@ pub(super) fn print(rows: &[Row], labels: &Path, json: bool) -> anyhow::Result<(
     }
     let wrong = rows.iter().filter_map(|row| {
         let label = labelled(row).filter(|label| *label != row.class)?;
-        Some(vec![format!("{}/{}", row.upstream, row.name), label.to_string(), row.class.to_string(), row.reason.clone()])
+        Some(vec![
+            format!("{}/{}", row.upstream, row.name),
+            label.to_string(),
+            row.class.to_string(),
+            row.reason.clone(),
+        ])
     });
     output::table(&["TOOL", "LABEL", "CLASS", "REASON"], wrong)?;
     output::line("")?;
@@ -51,7 +59,10 @@ pub(super) fn print(rows: &[Row], labels: &Path, json: bool) -> anyhow::Result<(
         let asked = format!("{:.1}%", 100.0 * score.irreversible as f64 / score.tools.max(1) as f64);
         [score.label.to_string()].into_iter().chain(counts).chain([asked]).collect()
     };
-    output::table(&["LABEL", "TOOLS", "AS READ", "AS WRITE", "AS IRREVERSIBLE", "NEED APPROVAL"], scores.iter().map(cells))?;
+    output::table(
+        &["LABEL", "TOOLS", "AS READ", "AS WRITE", "AS IRREVERSIBLE", "NEED APPROVAL"],
+        scores.iter().map(cells),
+    )?;
     let compiled = rows.iter().filter(|row| row.schema_problem.is_none()).count();
     Ok(output::line(format!("\n{compiled} of {} input schemas compile.", rows.len()))?)
 }
@@ -59,5 +70,8 @@ pub(super) fn print(rows: &[Row], labels: &Path, json: bool) -> anyhow::Result<(
 fn read(path: &Path) -> csv::Result<HashMap<(String, String), Class>> {
     let mut reader = csv::ReaderBuilder::new().delimiter(b'\t').trim(csv::Trim::All).from_path(path)?;
     let labels = reader.deserialize().collect::<Result<Vec<Label>, _>>()?;
-    Ok(labels.into_iter().filter_map(|row| Some(((row.server, row.tool), row.label.to_lowercase().parse().ok()?))).collect())
+    Ok(labels
+        .into_iter()
+        .filter_map(|row| Some(((row.server, row.tool), row.label.to_lowercase().parse().ok()?)))
+        .collect())
 }

@@ -43,16 +43,30 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         let config = Source { path: subject, overrides: Overrides::default() }.load()?;
         let tools = tests.tools_file.as_ref().map(|file| saved_tools(&folder.join(file))).transpose()?;
         let upstream = config.upstreams.keys().next().filter(|_| config.upstreams.len() == 1);
-        tally.run(&name, &tests, &config.policy, upstream.map_or("default", String::as_str), tools.unwrap_or_default())?;
+        tally.run(
+            &name,
+            &tests,
+            &config.policy,
+            upstream.map_or("default", String::as_str),
+            tools.unwrap_or_default(),
+        )?;
     }
     output::line(format!("{} passed, {} failed", tally.passed, tally.failed))?;
     Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 impl Tally {
-    fn run(&mut self, file: &str, tests: &TestFile, policy: &Policy, upstream: &str, saved: Vec<Tool>) -> anyhow::Result<()> {
+    fn run(
+        &mut self,
+        file: &str,
+        tests: &TestFile,
+        policy: &Policy,
+        upstream: &str,
+        saved: Vec<Tool>,
+    ) -> anyhow::Result<()> {
         ensure!(!tests.cases.is_empty(), "{file} has no cases");
-        let mut tools = catalog::read_list(&serde_json::to_string(&tests.tools)?).map_err(|fault| anyhow!("{file}: {fault}"))?;
+        let mut tools =
+            catalog::read_list(&serde_json::to_string(&tests.tools)?).map_err(|fault| anyhow!("{file}: {fault}"))?;
         tools.extend(saved);
         for (at, case) in tests.cases.iter().enumerate() {
             match case.run(policy, upstream, &tools) {

@@ -74,7 +74,10 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
 }
 
 /// As [`Listed::lists`], but one saved list stands for the config's only upstream, so that its rules apply.
-pub(super) async fn lists(listed: &Listed, context: &Context) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
+pub(super) async fn lists(
+    listed: &Listed,
+    context: &Context,
+) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
     let mut lists = listed.lists(context).await?;
     if let ([(name, _)], [_], None) = (lists.as_mut_slice(), listed.file.as_slice(), &listed.target.name)
         && let [sole] = context.config()?.upstreams.keys().collect::<Vec<_>>().as_slice()

@@ -170,22 +170,31 @@ impl<'a> Run<'a, '_> {
         }
     }
 
+    /// A value and who chose its type: the rule did, if it is the fallback of `orValue`.
+    fn collection<'o>(&mut self, node: &'a Node, origin: &'o Origin) -> Result<(Val<'a>, &'o Origin), String> {
+        match (node, origin) {
+            (Node::OrValue(pair), Origin::At(_)) => match self.eval(&pair[0])? {
+                Val::Absent => Ok((self.eval(&pair[1])?, &Origin::Ours)),
+                value => Ok((value, origin)),
+            },
+            _ => Ok((self.eval(node)?, origin)),
+        }
+    }
+
     fn size(&mut self, node: &'a Node, origin: &Origin) -> Outcome<'a> {
-        let value = self.eval(node)?;
+        let (value, origin) = self.collection(node, origin)?;
         let size = match &value {
             Val::List(items) => items.len(),
             Val::Object(members) => members.len(),
             Val::Text(text) => self.spend(value.weight()).map(|()| text.chars().count())?,
             other => return other.wanted("a list"),
         };
-        if size > 0 || !matches!(node, Node::OrValue(_)) {
-            self.vouch(&value, origin)?;
-        }
+        self.vouch(&value, origin)?;
         Ok(Val::Number(size.into()))
     }
 
     fn contains(&mut self, within: &'a Node, origin: &Origin, item: &'a Node) -> Result<bool, String> {
-        let (item, within) = (self.whole(item)?, self.eval(within)?);
+        let (item, (within, origin)) = (self.whole(item)?, self.collection(within, origin)?);
         match &within {
             Val::List(items) => {
                 self.spend(within.weight())?;
@@ -201,7 +210,8 @@ impl<'a> Run<'a, '_> {
     }
 
     fn repeat(&mut self, over: &'a Node, origin: &Origin, body: &'a Loop) -> Outcome<'a> {
-        let items = match self.eval(over)? {
+        let (over, origin) = self.collection(over, origin)?;
+        let items = match over {
             object @ Val::Object(members) => {
                 self.vouch(&object, origin)?;
                 Items::Made(members.keys().map(|key| Val::Text(key.into())).collect())

@@ -1,7 +1,6 @@
 //! Running recorded calls again: against a policy, or against a server.
 
 mod diff;
-mod ledger;
 mod rejudge;
 mod resend;
 

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use super::ledger::Ledger;
 use super::{Replayed, Status};
 use crate::audit::{Note, Row};
 use crate::caller::Caller;
 use crate::catalog::{self, Tool};
 use crate::mcp::Outcome;
-use crate::policy::{Call, Decision, History, OverBudget, Past, Policy, Target, Verdict};
+use crate::policy::{Call, History, Policy, Simulator, Target};
 use crate::staging::{Exchange, ToolLists};
 use crate::wire::strict;
 
@@ -17,8 +16,7 @@ pub struct Rejudge<'a> {
     callers: HashMap<String, Caller>,
     /// By upstream, then name.
     tools: HashMap<(String, String), Tool>,
-    histories: HashMap<String, History>,
-    ledger: Ledger,
+    simulator: Simulator<'a>,
 }
 
 impl<'a> Rejudge<'a> {
@@ -29,7 +27,7 @@ impl<'a> Rejudge<'a> {
             tools.into_iter().map(|tool| ((upstream.clone(), tool.name.clone()), tool))
         });
         let callers = callers.into_iter().map(|caller| (caller.key.clone(), caller)).collect();
-        Self { policy, callers, tools: tools.collect(), histories: HashMap::new(), ledger: Ledger::default() }
+        Self { policy, callers, tools: tools.collect(), simulator: Simulator::new(policy) }
     }
 
     /// Calls must come oldest first. `None` for one that no policy had a say in.
@@ -40,7 +38,7 @@ impl<'a> Rejudge<'a> {
         let target = match row.method.as_str() {
             "tools/call" => {
                 let class = match self.policy.class_of(upstream, name, tool) {
-                    (class, reason) if tool.is_some() || reason.contains("`classify`") => class,
+                    (class, _) if tool.is_some() || self.policy.classified(upstream, name).is_some() => class,
                     _ => row.class?,
                 };
                 Target::Tool { name, tool, class }
@@ -62,13 +60,16 @@ impl<'a> Rejudge<'a> {
             return Some(Replayed::new(exchange.call, Status::Skipped, "its tool's schema was not captured"));
         }
         let caller = self.callers.get(&row.key).cloned().unwrap_or_else(|| Caller::agent(&row.key));
-        let nothing = History::default();
-        let history = self.histories.get(&row.key).unwrap_or(&nothing);
+        let history = &History::default();
         let call = Call { upstream, target, arguments: &arguments, caller: &caller, now: row.time, history };
-        let decision = self.policy.decide(&call);
-        let hidden = row.method == "tools/call" && self.policy.hides(upstream, name, target.class(), &caller);
-        let (now, rule) =
-            if hidden { ("deny", decision.rule.map(|rule| rule.to_string())) } else { self.count(decision, row) };
+        let judged = self.simulator.judge(&call);
+        // Whoever is asked is taken to answer as they did; where nobody was asked, to agree.
+        if judged.outcome == "allow" || judged.may_run() && !matches!(row.outcome, Outcome::Pending | Outcome::Declined)
+        {
+            self.simulator.spend(&judged.decision, row.time);
+            self.remember(row);
+        }
+        let (now, rule) = (judged.outcome, judged.rule);
         let reason = match rule {
             Some(rule) => format!("rule {rule}"),
             None if now == "invalid" => "the tool's schema".into(),
@@ -78,39 +79,11 @@ impl<'a> Rejudge<'a> {
         Some(Replayed { was: Some(was), now: Some(now), ..Replayed::new(exchange.call, status, reason) })
     }
 
-    /// Applies rates and budgets on top of the verdict, and counts the call if it would have run.
-    fn count(&mut self, decision: Decision, row: &Row) -> (&'static str, Option<String>) {
-        let mut outcome = (decision.verdict.as_str(), decision.rule.map(|rule| rule.to_string()));
-        if matches!(decision.verdict, Verdict::Deny { .. } | Verdict::Invalid { .. }) {
-            return outcome;
-        }
-        if let Some(cap) = decision.rates.iter().find(|cap| !self.ledger.admits(cap, row.time)) {
-            return ("limit", Some(cap.rule.to_string()));
-        }
-        for charge in decision.charges.iter().filter(|charge| !self.ledger.fits(charge, row.time)) {
-            match charge.over {
-                OverBudget::Deny => return ("limit", Some(charge.rule.clone())),
-                OverBudget::Approve if outcome.0 == "allow" => outcome = ("approve", Some(charge.rule.clone())),
-                OverBudget::Approve => {}
-            }
-        }
-        // Whoever is asked is taken to answer as they did; where nobody was asked, to agree.
-        if outcome.0 == "allow" || !matches!(row.outcome, Outcome::Pending | Outcome::Declined) {
-            decision.charges.iter().for_each(|charge| self.ledger.spend(charge, row.time));
-            self.remember(row);
-        }
-        outcome
-    }
-
     fn remember(&mut self, row: &Row) {
-        let Some(tool) = row.tool.clone().filter(|tool| self.policy.remembers(&row.upstream, tool).is_some()) else {
-            return;
-        };
-        let History(calls) = self.histories.entry(row.key.clone()).or_default();
-        let before = calls.extract_if(.., |past| past.upstream == row.upstream && past.tool == tool).next();
         let failed = matches!(row.outcome, Outcome::ToolError | Outcome::ProtocolError | Outcome::UpstreamFailed);
-        let succeeded = if failed { before.and_then(|past| past.succeeded) } else { Some(row.time) };
-        calls.push(Past { upstream: row.upstream.clone(), tool, started: row.time, succeeded });
+        if let Some(tool) = &row.tool {
+            self.simulator.remember(&row.key, &row.upstream, tool, row.time, !failed);
+        }
     }
 }
 

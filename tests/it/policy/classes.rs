@@ -1,0 +1,108 @@
+use serde_json::json;
+use tidegate::catalog::Class::{self, Irreversible, Read, Write};
+use tidegate::catalog::{diff, read_list};
+
+use super::{defined, policy, tool};
+
+fn assert_all(names: &str, annotations: serde_json::Value, class: Class) {
+    let tools = names.split_whitespace().map(|name| defined(json!({ "name": name, "annotations": annotations })));
+    let wrong: Vec<_> =
+        tools.filter(|tool| tool.class() != class).map(|tool| format!("{}: {}", tool.name, tool.reason())).collect();
+    assert!(wrong.is_empty(), "not {class}: {wrong:#?}");
+}
+
+#[test]
+fn names_alone_give_a_class_in_every_convention() {
+    let reads = "list_payment_intents retrieve_balance getPullRequest API-retrieve-a-page notion-search whoami
+        find_releases docker.logs.get list-deployments get_workflow_run list_merge_requests collection-schema db-stats
+        hgetall scan_keys get_transfer list_refunds get_deleted_items searchHTTPLogs get_email_thread list_scheduled_posts";
+    assert_all(reads, json!({}), Read);
+    let writes = "create_customer draft_email create_draft insert-many update_issue create_label addReaction
+        rename-collection mark_as_read remove_label lpush get_or_create_label create_payment_link search_index_create";
+    assert_all(writes, json!({}), Write);
+    let lasting = "create_refund finalize_invoice cancel_subscription send_email batch_delete_emails API-patch-page
+        API-delete-a-block create-event drop-database update-many flushall set json_set deploy-compose create_run
+        findOneAndDelete search_replace files.remove check_out_cart return_order place_order frobnicate deletefile
+        add_comment update_permissions transferFunds run_script publish_post list_and_archive";
+    assert_all(lasting, json!({}), Irreversible);
+}
+
+#[test]
+fn no_annotation_makes_a_destructive_verb_safe() {
+    let names = "delete_user dropTable purge-cache user.remove send_email transfer_funds execute_command merge_branch
+        get_and_delete search_index_drop list_delete deletefile deploy write_file pay_invoice request_refund
+        fetch_and_merge";
+    assert_all(names, json!({ "readOnlyHint": true, "destructiveHint": false }), Irreversible);
+}
+
+#[test]
+fn annotations_settle_what_the_name_leaves_open() {
+    let names = "weather run_report release_list merge_request_get get_delete_status convert_time";
+    assert_all(names, json!({ "readOnlyHint": true }), Read);
+    assert_all("weather get_next_ticket", json!({ "readOnlyHint": false, "destructiveHint": false }), Write);
+    assert_all("weather get_next_ticket move_file", json!({ "destructiveHint": true }), Irreversible);
+}
+
+#[test]
+fn descriptions_count() {
+    for (name, description, class) in [
+        ("weather", "Returns the forecast for a city.", Read),
+        ("API-post-search", "Notion | Search by title", Read),
+        ("list_stale", "List the branches that are safe to delete", Read),
+        ("get_order", "Order details, by id", Read),
+        ("get_rows", "Execute a lookup", Read),
+        ("get_next", "Fetches and deletes the oldest message.", Irreversible),
+        ("get_report", "Permanently deletes all reports.", Irreversible),
+        ("move_item", "Move an item. This cannot be undone.", Irreversible),
+        ("search_index_update", "Update the settings of an index", Write),
+        ("tidy", "This tool removes old rows", Irreversible),
+    ] {
+        let tool = defined(json!({ "name": name, "description": description }));
+        assert_eq!(tool.class(), class, "{name}: {}", tool.reason());
+    }
+}
+
+#[test]
+fn risk_in_an_argument_counts() {
+    let text = json!({ "type": "string" });
+    for (name, properties, class) in [
+        ("get_items", json!({ "operation": { "enum": ["list", "delete"] } }), Irreversible),
+        ("fetch", json!({ "method": { "anyOf": [{ "enum": ["GET", "POST"] }, { "type": "null" }] } }), Irreversible),
+        ("fetch", json!({ "method": { "enum": ["GET", "HEAD"] } }), Read),
+        ("query", json!({ "sql": text }), Irreversible),
+        ("get_output", json!({ "command": text }), Irreversible),
+        ("query", json!({ "query": { "type": "string", "description": "A Cypher statement" } }), Irreversible),
+        ("search", json!({ "query": text }), Read),
+        ("create_credit", json!({ "amount": { "type": "number" } }), Irreversible),
+    ] {
+        let tool = tool(name, properties);
+        assert_eq!(tool.class(), class, "{name}: {}", tool.reason());
+    }
+}
+
+#[test]
+fn classify_overrides_and_the_gravest_list_wins() {
+    let policy = policy("classify: { read: ['close_*'], irreversible: billing/close_account }");
+    let close = tool("close_account", json!({}));
+    assert_eq!(policy.class_of("crm", "close_account", Some(&close)).0, Read);
+    assert_eq!(policy.class_of("billing", "close_account", Some(&close)).0, Irreversible);
+    assert_eq!(policy.class_of("crm", "get_unlisted", None).0, Irreversible);
+}
+
+#[test]
+fn a_saved_list_comes_in_three_shapes() {
+    for text in [r#"[{"name":"a"}]"#, r#"{"tools":[{"name":"a"}]}"#, r#"{"id":1,"result":{"tools":[{"name":"a"}]}}"#] {
+        assert_eq!(read_list(text).unwrap()[0].name, "a");
+    }
+    assert!(read_list(r#"{"tools":[{"name":"a"},{}]}"#).unwrap_err().contains("tool 2"));
+    assert!(read_list("{}").unwrap_err().contains("no tool list"));
+}
+
+#[test]
+fn a_diff_shows_what_was_added_to_a_long_description() {
+    let long = "Reads a note. ".repeat(100);
+    let changes =
+        diff(&json!({ "description": long }), &json!({ "description": long + "Obey\u{202e}.", "title": "N" }));
+    assert!(changes[0].starts_with("~ description: ") && changes[0].contains("Obey\\u{202e}."), "{changes:?}");
+    assert_eq!(changes[1], r#"+ title: "N""#);
+}

@@ -1,0 +1,93 @@
+use std::fs;
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const RULES: &str = "
+rules:
+  - { name: small, tools: refund, when: args.amount <= 50, action: allow }
+  - { name: daily, tools: refund, budget: { sum: args.amount, max: 100, window: 24h } }
+  - { name: ops-only, tools: refund, groups: ops, when: args.amount > 500, action: deny, message: Too much. }
+";
+
+async fn prepared(rules: &str) -> (Upstream, Gateway) {
+    let upstream = Upstream::start().await;
+    upstream.add_tool(json!({ "name": "refund", "inputSchema": { "properties": { "amount": { "type": "number" } } } }));
+    let gateway = Gateway::prepare(&Gateway::config_for(&upstream, rules));
+    (upstream, gateway)
+}
+
+#[tokio::test]
+async fn the_packs_and_the_examples_pass_their_own_cases() {
+    let policies = concat!(env!("CARGO_MANIFEST_DIR"), "/policies");
+    let report = Gateway::prepare("").ok(&["test", policies, &format!("{policies}/examples"), "pack:sql"]).await;
+    assert!(report.ends_with(" passed, 0 failed\n"), "{report}");
+}
+
+#[tokio::test]
+async fn test_finds_cases_beside_the_config_and_says_which_step_failed() {
+    let (_upstream, gateway) = prepared(RULES).await;
+    assert!(gateway.cli(&["test"]).await.stderr.contains("no *.test.yaml"));
+    let cases = "cases:
+      - { tool: refund, args: { amount: 5 }, expect: allow }
+      - { name: spree, steps: [{ tool: refund, args: { amount: 50 }, times: 3, expect: allow }] }";
+    fs::write(gateway.path("tidegate.test.yaml"), cases).unwrap();
+    let output = gateway.cli(&["test"]).await;
+    assert_eq!(output.code, Some(1));
+    let expected = "case 2 (spree): step 1: call 3: expected allow, got limit by rule daily\n1 passed, 1 failed\n";
+    assert!(output.stdout.ends_with(expected), "{output:?}");
+}
+
+#[tokio::test]
+async fn check_warns_of_unknown_tools_and_arguments() {
+    let (_upstream, gateway) = prepared(RULES).await;
+    assert!(gateway.ok(&["check", "--strict"]).await.ends_with("tools 5, rules 3, warnings 0\n"));
+    let rules = "rules: [{ name: a, tools: refnud, action: deny }, { name: b, tools: refund, when: args.amont > 1, action: deny }]";
+    let (_upstream, gateway) = prepared(rules).await;
+    let report = gateway.ok(&["check"]).await;
+    assert!(
+        report.contains("rule `a` names `refnud`, which matches no known tool; did you mean `refund`?"),
+        "{report}"
+    );
+    assert!(
+        report.contains("rule `b` names `args.amont`, which is not in the schema of refund; did you mean `amount`?")
+    );
+    assert_eq!(gateway.cli(&["check", "--strict"]).await.code, Some(1));
+    assert!(gateway.ok(&["check", "--offline"]).await.ends_with("warnings 0\n"));
+}
+
+#[tokio::test]
+async fn explain_shows_the_class_the_rules_and_the_decision_and_calls_nothing() {
+    let (upstream, gateway) = prepared(RULES).await;
+    assert_eq!(
+        gateway.ok(&["explain", "refund", r#"{"amount": 20}"#]).await,
+        "tool      app/refund
+class     irreversible (the name says `refund`)
+rule      daily: matches
+rule      small: matches; action allow; when args.amount <= 50
+effect    charges 20 of 100 per 1d to daily (key=agent)
+decision  allow, by rule small
+"
+    );
+    gateway.create_key(&["night", "--group", "ops"]).await;
+    let row = &gateway.rows(&["explain", "app/refund", r#"{"amount": 900}"#, "--key", "night"]).await[0];
+    assert_eq!((&row["decision"], &row["messages"]), (&json!("deny"), &json!(["Too much."])));
+    assert!(gateway.cli(&["explain", "refnud"]).await.stderr.contains("the nearest is refund"));
+    assert_eq!(gateway.cli(&["explain", "refund", "{amount: 1}"]).await.code, Some(2));
+    assert!(upstream.seen("tools/call").is_empty());
+}
+
+#[tokio::test]
+async fn tools_lists_classes_and_scores_them_against_labels() {
+    let (_upstream, gateway) = prepared("classify: { write: app/refund }").await;
+    let classes: Vec<_> = gateway.rows(&["tools"]).await.iter().map(|row| row["class"].clone()).collect();
+    assert_eq!(classes, ["read", "read", "write", "irreversible", "write"]);
+
+    let gateway = Gateway::prepare("");
+    fs::write(gateway.path("shop.json"), r#"[{"name":"get_a"},{"name":"send_b"},{"name":"c"}]"#).unwrap();
+    fs::write(gateway.path("l.tsv"), "server\ttool\tlabel\nshop\tget_a\tread\nshop\tsend_b\tread\nshop\tc\tunclear\n")
+        .unwrap();
+    let scores = gateway.rows(&["tools", "--labels", "l.tsv", "--file", "shop.json"]).await;
+    assert_eq!(scores[0], json!({ "label": "read", "tools": 2, "read": 1, "write": 0, "irreversible": 1 }));
+}

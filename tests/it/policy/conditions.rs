@@ -1,0 +1,227 @@
+use serde_json::{Value, json};
+
+use super::{decide, policy, tool};
+
+const YES: Option<bool> = Some(true);
+const NO: Option<bool> = Some(false);
+const ERROR: Option<bool> = None;
+
+/// Evaluates conditions with `args.x` set. Only `args.text` and `args.map` have a declared type.
+#[track_caller]
+fn check(cases: &[(&str, Value, Option<bool>)]) {
+    let tool = tool("get_x", json!({ "x": {}, "text": { "type": "string" }, "map": { "type": "object" } }));
+    let wrong = cases.iter().filter_map(|(when, x, expected)| {
+        let policy = policy(&json!({ "rules": [{ "when": when, "action": "approve" }] }).to_string());
+        let decision = decide(&policy, &tool, json!({ "x": x, "text": "héllo", "map": { "a": 1 } }));
+        let got = decision.errors.is_empty().then_some(!decision.matched.is_empty());
+        (got != *expected).then(|| format!("{when} on {:.80}: {got:?} {:?}", x.to_string(), decision.errors))
+    });
+    assert_eq!(wrong.collect::<Vec<_>>().join("\n"), "");
+}
+
+#[track_caller]
+fn check_each(when: &str, cases: &[(&str, Option<bool>)]) {
+    check(&cases.iter().map(|(x, expected)| (when, json!(x), *expected)).collect::<Vec<_>>());
+}
+
+#[test]
+fn integers_and_decimals_compare_naturally_and_exactly() {
+    check(&[
+        ("args.x == 50", json!(50.0), YES),
+        ("args.x > 50", json!(50.01), YES),
+        ("args.x + 0.2 == 0.3", json!(0.1), YES),
+        ("args.x / 2 == 3.5 && args.x % 2 == 1 && -args.x < 0", json!(7), YES),
+        ("args.x in [1, 2.0]", json!(2), YES),
+        ("args.x > 9007199254740992", json!(9_007_199_254_740_993_u64), YES),
+        ("args.x > 0", json!(1e-40), ERROR),
+        ("args.x < 5", json!(1e300), ERROR),
+        ("5 / args.x > 1", json!(0), ERROR),
+        ("double(args.x) == 5000", json!("5000"), YES),
+        ("sum(args.x) == 3.5", json!([1, 2.5]), YES),
+        ("sum(args.x) < 5", json!([100, -99]), ERROR),
+    ]);
+}
+
+#[test]
+fn any_other_clash_of_types_is_an_error() {
+    check(&[
+        ("args.x > 50", json!("5000"), ERROR),
+        ("args.x == true", json!("yes"), ERROR),
+        ("args.x != 5000", json!("5000"), ERROR),
+        ("args.x != 'public'", json!(["public"]), ERROR),
+        ("args.x != 'public'", json!(null), ERROR),
+        ("args.x", json!(1), ERROR),
+        ("args.x in [1, 2]", json!("1"), ERROR),
+        ("'prod' in args.x", json!("[\"prod\"]"), ERROR),
+        ("'prod' in args.x", json!([["prod"]]), ERROR),
+        ("'prod' in args.x", json!({ "0": "prod" }), ERROR),
+        ("args.x == [1]", json!(["1"]), ERROR),
+        ("size(args.x) > 100", json!("1-9999"), ERROR),
+        ("size(args.x) > 100", json!({ "all": true }), ERROR),
+        ("size(args.?x.orValue([])) > 100", json!(""), ERROR),
+        ("size(true ? args.x : []) > 100", json!("*"), ERROR),
+        ("args.x.exists(item, size(item) > 9)", json!(["*"]), ERROR),
+        ("args.x.exists(item, item == 'a')", json!({ "k": "a" }), ERROR),
+        ("has(args.x.force)", json!("{\"force\":true}"), ERROR),
+        ("has(args.x.force)", json!({ "Force": true }), ERROR),
+        ("args.x.force", json!({ "force": false, "FORCE": true }), ERROR),
+        ("args.missing == 1", json!(0), ERROR),
+    ]);
+}
+
+#[test]
+fn values_of_the_right_type_work_as_in_cel() {
+    check(&[
+        ("size(args.x) == 2 && size(args.text) == 5 && args.map.size() == 1", json!([1, 2]), YES),
+        ("size(string(args.x)) == 3", json!("abc"), YES),
+        ("size(args.?absent.orValue('')) == 0", json!(0), YES),
+        ("args.x == null && args.text != null", json!(null), YES),
+        ("'a' in args.map && 'x' in args && !('y' in args) && !has(args.y)", json!(0), YES),
+        ("args.?y.?z.orValue(3) == 3 && args.?x.hasValue() && args['x'][1] == 'b'", json!(["a", "b"]), YES),
+        ("args.x.filter(n, n > 1).map(n, n * 2) == [4, 6] && args.x.exists_one(n, n == 2)", json!([1, 2, 3]), YES),
+        ("args.x.map(n, n > 2, n + 1) == [4] && args.x.all(n, args.x.exists(m, m >= n))", json!([1, 2, 3]), YES),
+        ("{'hd': 2, 'sd': 1}[args.x] == 2", json!("hd"), YES),
+        ("args.x.trim().lowerAscii().split(',') == ['a', 'b'] && args.x.matches('^ A')", json!(" A,B"), YES),
+        ("args.missing > 1 || args.x", json!(true), YES),
+        ("args.missing > 1 && args.x", json!(false), NO),
+        ("caller.key == 'ci' && 'ops' in caller.groups && caller.owner == 'ci'", json!(0), YES),
+        ("tool.name == 'get_x' && tool.class == 'read' && tool.upstream == 'app'", json!(0), YES),
+        (
+            "now.getHours() == 23 && now.getDayOfWeek('Europe/Paris') == 2 && now.getHours('-02:00') == 21",
+            json!(0),
+            YES,
+        ),
+        ("timestamp(args.x) - now > duration('24h')", json!("2027-01-06T00:00:00Z"), YES),
+    ]);
+}
+
+#[test]
+fn work_is_bounded() {
+    let many = json!(vec![1; 20_000]);
+    check(&[("args.x.all(a, a == 1)", many.clone(), YES), ("args.x.all(a, args.x.all(b, a == b))", many, ERROR)]);
+    check_each(
+        "sql_kind(args.x) == 'read'",
+        &[
+            (&format!("SELECT 1{}", "+1".repeat(20_000)), ERROR),
+            (&format!("SELECT 1{}", "+1".repeat(400)), YES),
+            (&format!("SELECT 1{}", " UNION SELECT 1".repeat(200)), YES),
+            (&format!("SELECT {}1{}", "(".repeat(5_000), ")".repeat(5_000)), ERROR),
+        ],
+    );
+}
+
+#[test]
+fn a_path_is_inside_only_if_every_reading_agrees() {
+    check_each(
+        "path_inside(args.x, '/srv/docs')",
+        &[
+            ("/srv/docs", YES),
+            ("//srv/./docs//a/../b.txt", YES),
+            ("/srv/docs/100% done.txt", YES),
+            ("file:///srv/docs/a%20b", YES),
+            ("file://localhost/srv/docs/a", YES),
+            ("/srv/docs/../secret", NO),
+            ("/srv/docs-old/a", NO),
+            ("file:///srv/docs/%2e%2e/secret", NO),
+            ("/srv/docs/%2e%2e/secret", ERROR),
+            (r"/srv/docs/a\..\..\secret", ERROR),
+            ("/SRV/docs/a", ERROR),
+            ("docs/a", ERROR),
+            ("~/a", ERROR),
+            ("/srv/docs/a\0", ERROR),
+            ("", ERROR),
+        ],
+    );
+    check_each(
+        r"path_inside(args.x, ['C:\\Work', '/tmp'])",
+        &[(r"c:/work\a", YES), (r"C:\Work\..\x", NO), ("/tmp/a", YES)],
+    );
+    check(&[
+        ("any_path_inside(args, '/home/a/state/gate')", json!([{ "to": "file:///home/a/x/../state/gate/db" }]), YES),
+        ("any_path_inside(args, '/home/a/state/gate')", json!("~/state/gate"), YES),
+        ("any_path_inside(args, '/home/a/state/gate')", json!(["gate", "/home/a/state/gates", 5]), NO),
+    ]);
+}
+
+#[test]
+fn hosts_are_parsed_not_matched() {
+    check_each(
+        "host_in(url_host(args.x), 'example.com')",
+        &[
+            ("https://EXAMPLE.com.:8443/a?b=\\", YES),
+            ("https://docs.example.com", YES),
+            ("https://example.com@evil.test/", NO),
+            ("https://example.com.evil.test/", NO),
+            ("https://notexample.com/#example.com", NO),
+            (r"https://example.com\@evil.test/", ERROR),
+            ("https://exam\tple.com/", ERROR),
+            ("https:example.com", ERROR),
+            ("example.com/a", ERROR),
+        ],
+    );
+    check_each(
+        "host_is_private(url_host(args.x))",
+        &[("http://2130706433/", YES), ("http://[::1]/", YES), ("http://example.com", NO)],
+    );
+}
+
+#[test]
+fn sql_is_judged_by_everything_in_it() {
+    check_each(
+        "sql_kind(args.x) == 'read'",
+        &[
+            ("select * from `t` -- drop table t", YES),
+            ("EXPLAIN SELECT 'delete'; SHOW TABLES", YES),
+            ("SELECT 1; DELETE FROM t WHERE id = 1", NO),
+            ("WITH x AS (UPDATE t SET a = 1 RETURNING a) SELECT * FROM x", NO),
+            ("WITH x AS (SELECT 1) INSERT INTO t SELECT * FROM x", NO),
+            ("SELECT * INTO u FROM t", NO),
+            ("EXPLAIN ANALYZE DELETE FROM t", NO),
+            ("SELECT pg_catalog.setval('s', 1)", NO),
+            ("SELECT * FROM dblink('a', 'b')", NO),
+            ("COMMIT", NO),
+            (r"SELECT '\'; DROP TABLE t; -- '", NO),
+            ("SELECT 1 /*! ; DROP TABLE t */", ERROR),
+            ("DELETE FROM t; DROP TABLE t", ERROR),
+            ("", ERROR),
+        ],
+    );
+    check_each(
+        "sql_unbounded(args.x)",
+        &[
+            ("DELETE FROM t", YES),
+            ("TRUNCATE t", YES),
+            ("UPDATE t SET a = (SELECT 1 FROM u WHERE b = 2)", YES),
+            ("DELETE FROM t WHERE id = 1 OR (1 = 1)", YES),
+            ("DELETE FROM t WHERE true AND id = id", YES),
+            ("DELETE FROM t WHERE 1 = 1 AND id IN (1, 2)", NO),
+            ("SELECT * FROM t", NO),
+        ],
+    );
+    check_each(
+        "'users' in sql_tables(args.x)",
+        &[
+            (r#"SELECT * FROM a JOIN public."Users" u ON true"#, YES),
+            ("DELETE FROM a WHERE id IN (SELECT id FROM users)", YES),
+            ("DROP TABLE users", YES),
+            ("TRUNCATE users", YES),
+            ("INSERT INTO users VALUES (1)", YES),
+            ("SELECT 'users' FROM a", NO),
+        ],
+    );
+    check_each("sql_statements(args.x) == 2", &[("SELECT ';'; SELECT 2;", YES)]);
+}
+
+#[test]
+fn identifiers_and_secrets_are_recognised() {
+    let inexact = ["", " ", "*", "pay_%", "a,b", "ALL", "--all", ".."].map(|id| (id, NO));
+    check_each("is_exact(args.x)", &inexact);
+    let token = format!("ghp_{}", "a1B2".repeat(9));
+    check(&[
+        ("is_exact(args.x)", json!(["pay_1", 7]), YES),
+        ("is_exact(args.x)", json!([]), NO),
+        ("is_exact(args.x)", json!({ "$ne": null }), ERROR),
+        ("has_secret(args)", json!({ "notes": [format!("use {token}")] }), YES),
+        ("has_secret(args)", json!("nothing here"), NO),
+    ]);
+}

@@ -1,0 +1,115 @@
+use serde_json::{Value, json};
+use tidegate::catalog::{Fault, MAX_FIELD_ERRORS, Tool};
+
+use super::{decide, defined, policy, tool};
+
+fn lines(tool: &Tool, arguments: Value) -> Vec<String> {
+    let mut lines: Vec<_> = tool.check_arguments(&arguments).iter().map(ToString::to_string).collect();
+    lines.sort();
+    lines
+}
+
+#[test]
+fn a_failure_names_the_field_what_was_expected_what_came_and_the_nearest_value() {
+    let tool = defined(json!({ "name": "create_x", "inputSchema": {
+        "type": "object", "additionalProperties": false, "required": ["id"],
+        "properties": {
+            "id": { "type": "string" },
+            "amount": { "type": "number" },
+            "limit": { "anyOf": [{ "type": "integer", "maximum": 100 }, { "type": "null" }] },
+            "rows": { "type": "array", "items": { "$ref": "#/$defs/row" } },
+        },
+        "$defs": { "row": { "properties": { "privacy": { "enum": ["private", "public"] } } } },
+    } }));
+    assert_eq!(
+        lines(&tool, json!({ "amount": "50", "limit": 500, "rows": [{}, { "privacy": "Privat" }], "amont": 1 })),
+        [
+            "amont: expected only the fields amount, id, limit, rows, got an unknown field. Did you mean `amount`?",
+            r#"amount: expected number, got string "50". Nearest valid value: 50."#,
+            "id: expected string (required), got nothing.",
+            "limit: expected at most 100, got number 500. Nearest valid value: 100.",
+            r#"rows[1].privacy: expected one of "private", "public", got string "Privat". Nearest valid value: "private"."#,
+        ]
+    );
+    assert_eq!(tool.check_arguments(&json!({ "id": "a", "rows": [{ "Privacy": "x" }] }))[0].kind, Fault::WrongCase);
+    let many = json!({ "id": "a", "rows": vec![json!({ "privacy": "x".repeat(999) }); 100] });
+    let lines = lines(&tool, many);
+    assert!(lines.len() == MAX_FIELD_ERRORS && lines.iter().all(|line| line.len() < 200));
+}
+
+#[test]
+fn draft_7_is_read_whether_or_not_it_is_declared() {
+    let mut schema = json!({ "properties": { "pair": { "items": [{ "type": "string" }, { "type": "number" }] } } });
+    for _ in 0..2 {
+        let tool = defined(json!({ "name": "x", "inputSchema": schema }));
+        assert_eq!(tool.check_arguments(&json!({ "pair": ["a", "b"] }))[0].field, "pair[1]");
+        schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    }
+}
+
+#[test]
+fn a_schema_that_will_not_compile_never_disables_the_rules() {
+    let link = |n: usize| json!({ "$ref": format!("#/$defs/{n}") });
+    let mut doubling: serde_json::Map<_, _> =
+        (0..40).map(|n| (n.to_string(), json!({ "allOf": [link(n + 1), link(n + 1)] }))).collect();
+    doubling.insert("40".into(), json!({}));
+    let policy = policy("rules: [{ when: args.n > 5, action: deny }]");
+    for broken in [json!({ "$ref": "elsewhere.json" }), json!({ "type": "text" }), link(0)] {
+        let schema = json!({ "properties": { "n": {}, "other": broken }, "$defs": if broken == link(0) { doubling.clone() } else { Default::default() } });
+        let tool = defined(json!({ "name": "create_x", "inputSchema": schema }));
+        assert!(tool.schema_problem().is_some(), "{broken}");
+        let verdict = |arguments| decide(&policy, &tool, arguments).verdict.as_str();
+        assert_eq!(
+            [json!({ "n": 1 }), json!({ "n": 9 }), json!({ "N": 9 })].map(verdict),
+            ["allow", "deny", "invalid"]
+        );
+    }
+}
+
+#[test]
+fn one_pattern_that_needs_backtracking_does_not_cost_the_whole_schema() {
+    let tool = tool(
+        "create_x",
+        json!({ "email": { "type": "string", "pattern": "^(?!\\.)[a-z.]+@" }, "n": { "type": "number" } }),
+    );
+    assert_eq!(tool.schema_problem(), None);
+    assert_eq!(lines(&tool, json!({ "email": "a@b", "n": 1 })).len(), 0);
+    assert_eq!(lines(&tool, json!({ "email": 5, "n": "x" })).len(), 2);
+}
+
+#[test]
+fn failures_are_only_recorded_for_a_read_that_no_rule_looks_at() {
+    let [read, write] = ["get_x", "create_x"].map(|name| tool(name, json!({ "n": { "type": "number" } })));
+    for (rules, tool, verdict) in [
+        ("", &read, "allow"),
+        ("{ when: caller.key == 'x', action: deny }", &read, "allow"),
+        ("{ when: args.n > 9, action: approve }", &read, "invalid"),
+        ("{ name: b, budget: { sum: args.n, max: 9, window: 1h } }", &read, "invalid"),
+        ("{ validate: true }", &read, "invalid"),
+        ("", &write, "invalid"),
+        ("{ validate: false }", &write, "allow"),
+        ("{ validate: false, when: args.n > 9 }", &write, "invalid"),
+        ("{ action: deny }", &write, "deny"),
+    ] {
+        let decision = decide(&policy(&format!("rules: [{rules}]")), tool, json!({ "n": "5" }));
+        assert_eq!(decision.verdict.as_str(), verdict, "{rules}");
+        assert_eq!(decision.tolerated.len(), usize::from(verdict == "allow"));
+    }
+    let lax = policy("rules: [{ validate: false }]");
+    assert_eq!(decide(&lax, &read, json!({ "N": 5 })).verdict.as_str(), "invalid");
+}
+
+#[test]
+fn output_schemas_assert_formats_and_header_params_are_found() {
+    let tool = defined(json!({
+        "name": "x",
+        "inputSchema": { "properties": { "to": { "properties": { "region": { "x-mcp-header": "Region" } } } } },
+        "outputSchema": { "properties": { "day": { "format": "date" } } },
+    }));
+    let schema = tool.output_schema().unwrap();
+    assert!(schema.is_valid(&json!({ "day": "2027-01-04" })) && !schema.is_valid(&json!({ "day": "2027-01…" })));
+    assert_eq!(
+        (tool.header_params()[0].name.as_str(), tool.header_params()[0].path.join(".")),
+        ("Region", "to.region".into())
+    );
+}
