@@ -30,6 +30,11 @@ enum Formats {
 }
 
 impl Schema {
+    /// An output schema, which asserts the formats that it knows.
+    pub(super) fn output(source: Value) -> Self {
+        Self::compile(source, Formats::Asserted)
+    }
+
     /// An input schema. The server checks for itself what is left out here: formats, and patterns that look around.
     pub(super) fn input(mut source: Value) -> Self {
         drop_backtracking_patterns(&mut source);

@@ -48,7 +48,12 @@ pub fn parse_yaml<T: DeserializeOwned>(yaml: &str, name: &str) -> Result<T> {
         let place = error.location().map(|at| format!(":{}:{}", at.line(), at.column())).unwrap_or_default();
         let message = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
-        anyhow!("{name}{place}: {message}{}", advice(message))
+        // One that follows a key is only noticed a line or two later.
+        let advice = match yaml.lines().position(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) {
+            Some(at) => format!(". Line {} has a no-break space; type a plain one", at + 1),
+            None => advice(message),
+        };
+        anyhow!("{name}{place}: {message}{advice}")
     })
 }
 

@@ -42,6 +42,12 @@ fn a_mistake_is_reported_with_its_line_and_its_fix() {
     assert_eq!(wrong.collect::<Vec<_>>().join("\n"), "");
 }
 
+#[test]
+fn a_pasted_no_break_space_is_named() {
+    let error = load("rules:\n  - name: r\n    tools:\u{a0}a\n    action: deny\n").unwrap_err().to_string();
+    assert!(error.contains("Line 3 has a no-break space"), "{error}");
+}
+
 fn with_files(main: &str, files: &[(&str, &str)]) -> anyhow::Result<(Policy, usize)> {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("sub")).unwrap();
