@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::exchange::Outbox;
 use super::listing::{self, MAX_LIST};
 use crate::gate::{Call, Ending, Failure, Gate, Refusal};
 use crate::mcp::{Method, Outcome, code, reply};
@@ -11,11 +12,11 @@ use crate::upstream::Link;
 use crate::wire::json;
 
 /// How the response came.
-pub(super) struct Arrival {
+pub(super) struct Arrival<'a> {
     /// Since the request was sent.
     pub time: Duration,
-    /// Someone is still there to read it.
-    pub delivered: bool,
+    /// Where it is going, if anyone is still there to read it.
+    pub out: &'a Outbox,
     pub cancelled: bool,
 }
 
@@ -26,7 +27,7 @@ pub(super) async fn respond(
     link: &Link,
     call: &mut Call,
     mut message: Message,
-    arrival: Arrival,
+    arrival: Arrival<'_>,
 ) -> Result<Message, Refusal> {
     let (result_bytes, failed) = (message.len(), message.head().is_error);
     gate.capture_response(call, &message).await;
@@ -38,7 +39,13 @@ pub(super) async fn respond(
     if call.bounds.read_more && (is_list || matches!(call.answers(), Method::Initialize | Method::Discover)) {
         message = Box::pin(offer_reading(call, message)).await?;
     }
-    let message = gate.settle(call, message, failed, arrival.delivered).await?;
+    if arrival.cancelled && message.head().kind == Kind::Error {
+        // Some servers acknowledge a cancellation with an error, which says nothing of how far the call got.
+        Box::pin(gate.settle_unanswered(call, true)).await;
+    }
+    // Asked this late because a client can leave while a large result is being stored.
+    let delivered = !arrival.cancelled && !arrival.out.is_over();
+    let message = gate.settle(call, message, failed, delivered).await?;
 
     let head = message.head();
     let (outcome, error) = match head.kind {

@@ -40,13 +40,19 @@ async fn pass(gateway: &Gateway, call: &mut Call, out: &Outbox) -> Result<(), Re
                 return Ok(());
             }
             // The last moment at which a caller who has left can be spared the call.
-            Next::Send(_) if call.request_id().is_some() && (out.is_over() || call.is_withdrawn()) => {
-                return Err(Refusal::Withdrawn);
-            }
+            Next::Send(_) if is_unwanted(call, out) => return Err(Refusal::Withdrawn),
             Next::Send(cleared) => return relay::run(gateway, link, call, cleared, out).await,
         }
         call.waited += paused.elapsed();
+        // Judging it again could open an approval, use up a grant or collect a kept result, all for nobody.
+        if is_unwanted(call, out) {
+            return Err(Refusal::Withdrawn);
+        }
     }
+}
+
+fn is_unwanted(call: &Call, out: &Outbox) -> bool {
+    call.request_id().is_some() && (out.is_over() || call.is_withdrawn())
 }
 
 pub(super) fn tell(out: &Outbox, reply: Reply) {

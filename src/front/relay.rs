@@ -150,9 +150,8 @@ impl Relay<'_> {
     }
 
     async fn conclude(&mut self, message: Message) -> Result<Message, Refusal> {
-        let (time, cancelled) = (self.sent.elapsed(), self.watch.was_cancelled());
-        let delivered = !self.out.is_over() && !cancelled;
-        answer::respond(self.gate, self.link, self.call, message, answer::Arrival { time, delivered, cancelled }).await
+        let arrival = answer::Arrival { time: self.sent.elapsed(), out: self.out, cancelled: self.watch.was_cancelled() };
+        answer::respond(self.gate, self.link, self.call, message, arrival).await
     }
 
     /// An HTTP reply that holds no response: right for a notification, and otherwise the transport's own error.

@@ -119,20 +119,16 @@ impl Gate {
         Ok(Some(Next::Answer(None)))
     }
 
-    /// Passes an elicitation's result to the desk. Only an explicit accept approves.
+    /// Passes an elicitation's result to the desk.
     pub(super) async fn hear(
         &self,
         call: &Call,
         approval: &str,
         result: Option<&str>,
     ) -> Result<Option<Unanswered>, Refusal> {
-        let result: Value = result.and_then(|result| serde_json::from_str(result).ok()).unwrap_or_default();
-        let answer = match result["action"].as_str() {
-            Some("accept") if result["content"][GRANT_FIELD] == true => Answer::Grant(GRANT),
-            Some("accept") => Answer::Approve,
-            Some("decline") => Answer::Deny { reason: None },
-            Some("cancel") => return Ok(Some(Unanswered::Dismissed)),
-            _ => return Ok(Some(Unanswered::Unable)),
+        let answer = match read_answer(result) {
+            Ok(answer) => answer,
+            Err(unanswered) => return Ok(Some(unanswered)),
         };
         match self.desk.decide_at_client(approval, call.caller(), answer, chrono::Utc::now()).await {
             Ok(_) => Ok(None),
@@ -145,6 +141,18 @@ impl Gate {
     /// Tells our questions from those of a Tidegate behind this one.
     fn question_prefix(&self) -> String {
         text::head(&self.seal.close(&["question"], "tidegate"), 16).to_owned()
+    }
+}
+
+/// What an elicitation's result decides. Only an explicit accept approves.
+pub(super) fn read_answer(result: Option<&str>) -> Result<Answer, Unanswered> {
+    let result: Value = result.and_then(|result| serde_json::from_str(result).ok()).unwrap_or_default();
+    match result["action"].as_str() {
+        Some("accept") if result["content"][GRANT_FIELD] == true => Ok(Answer::Grant(GRANT)),
+        Some("accept") => Ok(Answer::Approve),
+        Some("decline") => Ok(Answer::Deny { reason: None }),
+        Some("cancel") => Err(Unanswered::Dismissed),
+        _ => Err(Unanswered::Unable),
     }
 }
 

@@ -19,33 +19,27 @@ impl Gate {
     /// Serves the rest of a result that was cut.
     pub(super) async fn read_result(&self, call: &mut Call) -> Result<Next, Refusal> {
         call.class = Some(Class::Read);
-        self.answer(call, async |call| {
-            let (key, id) = (&call.caller().key, call.request_id().unwrap_or_default());
-            match call.subject().filter(|_| call.method() == Method::ResourcesRead) {
-                Some(uri) => self.results.read_resource(key, id, uri, call.era()).await,
-                None => Message::from_text(reply::result(
-                    id,
-                    &self.results.read_more(key, call.arguments(), call.bounds, call.era()).await,
-                )),
-            }
-        })
-        .await
+        self.clear(call).await?;
+        let (key, id) = (&call.caller().key, call.request_id().unwrap_or_default());
+        let response = match call.subject().filter(|_| call.method() == Method::ResourcesRead) {
+            Some(uri) => self.results.read_resource(key, id, uri, call.era()).await,
+            None => Message::from_text(reply::result(
+                id,
+                &self.results.read_more(key, call.arguments(), call.bounds, call.era()).await,
+            )),
+        };
+        Ok(self.answer(call, response))
     }
 
-    pub(super) async fn answer(
-        &self,
-        call: &mut Call,
-        respond: impl AsyncFnOnce(&Call) -> Message,
-    ) -> Result<Next, Refusal> {
-        self.clear(call).await?;
-        let response = respond(call).await;
+    /// Ends a call that was cleared, with a response of the gate's own.
+    pub(super) fn answer(&self, call: &Call, response: Message) -> Next {
         let outcome = match response.head() {
             head if head.kind == Kind::Error => Outcome::ProtocolError,
             head if head.is_error => Outcome::ToolError,
             _ => Outcome::Ok,
         };
         self.end(call, &Ending { result_bytes: response.len(), ..Ending::of(outcome) });
-        Ok(Next::Answer(Some(response)))
+        Next::Answer(Some(response))
     }
 
     /// Acts on `notifications/cancelled`. It goes no further if the upstream never had the request, or should finish it.

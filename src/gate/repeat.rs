@@ -81,14 +81,16 @@ impl Gate {
         let kept: Kept = done.reply.and_then(|kept| serde_json::from_str(&kept).ok()).ok_or_else(|| sent(false))?;
         let response = marked(call, &kept.response, &earlier, done.age).ok_or_else(|| sent(false))?;
         let goes_on = response.head().result_type.as_deref() == Some("input_required");
+        call.stakes().approval.clone_from(&kept.approval);
+        // Recorded first: a retry that the log refuses must leave the result for the next one.
+        self.clear(call).await?;
         if (!dedupes || goes_on) && !self.repeats.take(&call.caller().key, &digest, &earlier).await? {
             return Err(sent(false));
         }
         if let Some(approval) = &kept.approval {
             let _ = self.desk.delivered(approval, &earlier).await;
         }
-        call.stakes().approval = kept.approval;
-        self.answer(call, async |_| response).await
+        Ok(self.answer(call, response))
     }
 
     /// A read that was lost can simply be made again.

@@ -3,9 +3,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::ask::{INPUT, Unanswered};
+use super::ask::{INPUT, Unanswered, read_answer};
 use super::{Call, Gate, Refusal};
-use crate::approval::Need;
+use crate::approval::{Answer, Need};
 use crate::audit::CallId;
 use crate::policy::Approvers;
 use crate::results::Message;
@@ -66,7 +66,12 @@ impl Gate {
         match &round.step {
             Step::Question(approval) => {
                 self.spend(round.nonce, round.expires).await?;
-                let unanswered = self.hear(call, approval, message.at(&["params", "inputResponses", INPUT])).await?;
+                let answer = message.at(&["params", "inputResponses", INPUT]);
+                let unanswered = self.hear(call, approval, answer).await?;
+                // Not left to the desk, which the call visits only if the policy still asks for approval.
+                if unanswered.is_none() && matches!(read_answer(answer), Ok(Answer::Deny { .. })) {
+                    return Err(Refusal::Declined { approval: approval.clone(), reason: None });
+                }
                 let asking = &mut call.stakes().asking;
                 (asking.asked, asking.dismissed) = (true, unanswered == Some(Unanswered::Dismissed));
                 call.edit(&RESPONSES, None)?;

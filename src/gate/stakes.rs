@@ -128,7 +128,8 @@ impl Gate {
         Ok(None)
     }
 
-    /// In observe mode nobody is asked and nothing is held back, but budgets are still counted.
+    /// In observe mode nobody is asked and nothing is held back, but budgets are still counted. A call that was held
+    /// before the mode changed keeps its ticket, so that a denial still stops it and its retries still run once.
     async fn observe_stakes(&self, call: &mut Call, decision: &mut Decision) -> Result<(), Refusal> {
         for over in self.budgets.peek(&decision.charges, chrono::Utc::now()).await? {
             call.observe(if denies(decision, &over) { Outcome::Limited } else { Outcome::Pending }, Some(&over.rule));
@@ -138,7 +139,6 @@ impl Gate {
         }
         decision.charges.iter_mut().for_each(|charge| charge.over = OverBudget::Deny);
         (decision.dedupe, decision.detach_after) = (None, None);
-        call.stakes().asking = Asking::default();
         Ok(())
     }
 

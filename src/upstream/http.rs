@@ -18,7 +18,7 @@ use crate::text;
 
 pub struct Http {
     url: Url,
-    /// The URL's path, or where the server last redirected it within its own origin.
+    /// The URL's path, or where the server has moved it for good within its own origin.
     path: ArcSwap<Uri>,
     headers: HeaderMap,
     pool: Pool,
@@ -84,11 +84,15 @@ impl Http {
         to_url: bool,
         request: impl Fn() -> Request<Full<bytes::Bytes>>,
     ) -> Result<http::Response<Body>, Failure> {
-        let send = || self.credential.send(&self.pool, masker, &request);
-        let mut response = send().await?;
+        let mut response = self.credential.send(&self.pool, masker, &request).await?;
         if to_url && response.status().is_redirection() {
-            self.follow(&response)?;
-            response = Box::pin(send()).await?;
+            let path = self.follow(&response)?;
+            let redirected = || {
+                let mut request = request();
+                *request.uri_mut() = path.clone();
+                request
+            };
+            response = Box::pin(self.credential.send(&self.pool, masker, redirected)).await?;
         }
         let status = response.status();
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
@@ -122,14 +126,19 @@ impl Http {
     }
 
     /// Only 307 and 308 say that the request was not acted on, and only this origin may see the credential.
-    fn follow(&self, response: &http::Response<Body>) -> Result<(), Failure> {
+    fn follow(&self, response: &http::Response<Body>) -> Result<Uri, Failure> {
         let status = response.status();
         let target = headers::text_of(response.headers(), &header::LOCATION).and_then(|to| self.url.join(to).ok());
         let untouched = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
         if let Some(path) = target.as_ref().filter(|to| untouched && to.origin() == self.url.origin()).and_then(path_of)
         {
-            self.path.store(Arc::new(path));
-            return Ok(());
+            // A 307 is for this request alone, except that frameworks also use it to add or drop a trailing slash.
+            let same_but_for_slash = path.path().trim_end_matches('/') == self.url.path().trim_end_matches('/')
+                && path.query() == self.url.query();
+            if status == StatusCode::PERMANENT_REDIRECT || same_but_for_slash {
+                self.path.store(Arc::new(path.clone()));
+            }
+            return Ok(path);
         }
         let to = target.map_or_else(|| "nowhere".into(), |to| to.origin().ascii_serialization() + to.path());
         let cause =

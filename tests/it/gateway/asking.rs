@@ -148,3 +148,15 @@ async fn a_held_call_reports_progress_only_under_the_clients_token() {
     assert_eq!((&with_token.messages[0]["params"]["progressToken"], with_token.outcome()), (&json!("t"), "pending"));
     assert_eq!((without.messages.len(), without.outcome()), (1, "pending"));
 }
+
+#[tokio::test]
+async fn a_no_holds_even_if_the_policy_has_stopped_asking() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, ASK_USER).await;
+    let client = eliciting(&gateway, Era::Modern);
+    let question = client.call("delete_note", json!({})).await;
+    gateway.reload(&Gateway::config_for(&upstream, "default: { irreversible: allow }")).await;
+    let no = json!({ "tidegate_approval": { "action": "decline" } });
+    assert_eq!(retry(&client, &json!({}), &question.result()["requestState"], no).await.outcome(), "declined");
+    assert!(upstream.seen("delete_note").is_empty());
+}

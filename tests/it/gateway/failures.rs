@@ -71,6 +71,28 @@ async fn a_redirect_within_the_origin_is_followed() {
 }
 
 #[tokio::test]
+async fn only_a_lasting_redirect_is_remembered() {
+    for (status, to, then) in [(307, "/maintenance", "/mcp"), (307, "/mcp/", "/mcp/"), (308, "/v2", "/v2")] {
+        let (sender, mut paths) = tokio::sync::mpsc::unbounded_channel();
+        let router = axum::Router::new().fallback(async move |uri: http::Uri| {
+            sender.send(uri.path().to_owned()).unwrap();
+            match uri.path() {
+                "/mcp" => (StatusCode::from_u16(status).unwrap(), [("location", to)]).into_response(),
+                _ => StatusCode::SERVICE_UNAVAILABLE.into_response(),
+            }
+        });
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = format!("upstreams: {{ app: {{ url: 'http://{}/mcp' }} }}", listener.local_addr().unwrap());
+        tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
+        let gateway = Gateway::with_config(&config).await;
+        for _ in 0..2 {
+            gateway.client(Era::Legacy).request("ping", json!({})).await;
+        }
+        assert_eq!([(); 3].map(|()| paths.try_recv().unwrap()), ["/mcp", to, then]);
+    }
+}
+
+#[tokio::test]
 async fn a_stream_always_ends_with_an_answer() {
     let upstream = Upstream::start().await;
     let opened = feed(&upstream, "create_note");

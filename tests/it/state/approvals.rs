@@ -157,3 +157,36 @@ async fn watch_decides_only_what_it_has_shown() {
     };
     tokio::time::timeout(PATIENCE, session).await.unwrap();
 }
+
+#[tokio::test]
+async fn a_held_call_still_obeys_its_approver_when_the_policy_stops_asking() {
+    for looser in ["mode: observe", "default: { irreversible: allow }"] {
+        for (decision, sent) in [("deny", 0), ("approve", 1)] {
+            let upstream = Upstream::start().await;
+            let gateway = Gateway::start(&upstream, "").await;
+            let client = gateway.client(Era::Modern);
+            let held = join_all((0..3).map(|_| client.open_call("delete_note", json!({})))).await;
+            gateway.reload(&Gateway::config_for(&upstream, looser)).await;
+            gateway.ok(&["approvals", decision, &gateway.pending().await]).await;
+            let replies = join_all(held.into_iter().map(|held| held.finish())).await;
+            assert_eq!(upstream.seen("delete_note").len(), sent, "{looser}, {decision}: {replies:?}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn nobody_is_asked_about_a_call_that_was_cancelled_while_its_tool_was_looked_up() {
+    let upstream = Upstream::start().await;
+    let permits = super::slow(&upstream, "tools/list");
+    let gateway = Gateway::start(&upstream, "").await;
+    let client = gateway.client(Era::Legacy);
+    let call = client.message("tools/call", json!({ "name": "delete_note" }));
+    let cancel = async {
+        super::reached(&upstream, "tools/list", 1).await;
+        super::cancel(&client, &call).await;
+        permits.add_permits(1);
+    };
+    let (reply, ()) = tokio::join!(client.send(&call), cancel);
+    assert!(reply.finish().await.text().contains("cancelled before it was sent"));
+    assert!(gateway.rows(&["approvals", "list", "--all"]).await.is_empty());
+}

@@ -7,9 +7,10 @@ mod retries;
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
-use crate::harness::{Upstream, eventually, text_result};
+use crate::harness::{Client, Upstream, eventually, text_result};
 
 /// Makes each call of `tool` wait for a permit before it answers `done`.
 fn slow(upstream: &Upstream, tool: &str) -> Arc<Semaphore> {
@@ -27,4 +28,9 @@ fn slow(upstream: &Upstream, tool: &str) -> Arc<Semaphore> {
 
 async fn reached(upstream: &Upstream, tool: &str, calls: usize) {
     eventually("the upstream has the call", async || (upstream.seen(tool).len() >= calls).then_some(())).await;
+}
+
+async fn cancel(client: &Client, request: &Value) {
+    let params = json!({ "requestId": request["id"] });
+    client.send(&json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params })).await.finish().await;
 }

@@ -1,8 +1,8 @@
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{reached, slow};
-use crate::harness::{Client, Era, Gateway, Reply, Upstream, eventually};
+use super::{cancel, reached, slow};
+use crate::harness::{Client, Era, Gateway, Reply, Upstream, event_stream, eventually};
 
 fn is_repeat(reply: &Reply) -> bool {
     reply.result()["_meta"]["dev.tidegate/repeat"].is_object()
@@ -90,4 +90,56 @@ async fn a_call_cut_off_by_a_crash_is_never_sent_again() {
     assert!(retry.text().contains("ran or may have"), "{retry:?}");
     assert_eq!(upstream.seen("delete_note").len(), 1);
     assert!(gateway.rows(&["approvals", "list"]).await.is_empty());
+}
+
+#[tokio::test]
+async fn the_error_that_acknowledges_a_cancellation_is_not_taken_for_the_outcome() {
+    let upstream = Upstream::start().await.sessions();
+    let (opened, mut streams) = tokio::sync::mpsc::unbounded_channel();
+    upstream.on("delete_note", move |_| {
+        let (sender, response) = event_stream();
+        opened.send(sender).unwrap();
+        async { response }
+    });
+    let gateway = Gateway::start(&upstream, "").await;
+    let client = gateway.client(Era::Legacy).initialized().await;
+    let call = client.message("tools/call", json!({ "name": "delete_note", "arguments": {} }));
+    let held = client.send(&call).await;
+    gateway.ok(&["approvals", "approve", &gateway.pending().await]).await;
+    let stream = streams.recv().await.unwrap();
+    cancel(&client, &call).await;
+    let error = json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": 0, "message": "Request cancelled" } });
+    stream.send(Ok(format!("data: {error}\n\n"))).unwrap();
+    drop(stream);
+    held.finish().await;
+    for _ in 0..2 {
+        let retry = client.call("delete_note", json!({})).await;
+        assert!(retry.text().contains("ran or may have"), "{retry:?}");
+    }
+    assert_eq!(upstream.seen("delete_note").len(), 1);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_retry_that_the_log_refuses_leaves_the_result_for_the_next() {
+    let upstream = Upstream::start().await;
+    let permits = slow(&upstream, "delete_note");
+    let gateway = Gateway::start(&upstream, "").await;
+    let client = gateway.client(Era::Legacy);
+    let call = client.message("tools/call", json!({ "name": "delete_note", "arguments": {} }));
+    let held = client.send(&call).await;
+    gateway.ok(&["approvals", "approve", &gateway.pending().await]).await;
+    reached(&upstream, "delete_note", 1).await;
+    cancel(&client, &call).await;
+    permits.add_permits(1);
+    held.finish().await;
+
+    let folder = gateway.path("state/audit");
+    std::fs::rename(&folder, gateway.path("aside")).unwrap();
+    std::fs::write(&folder, "").unwrap();
+    let retry = async || client.call("delete_note", json!({})).await;
+    assert!(retry().await.text().contains("audit"));
+    std::fs::remove_file(&folder).unwrap();
+    let reply = eventually("the log is back", async || Some(retry().await).filter(|it| !it.text().contains("audit"))).await;
+    assert!(is_repeat(&reply) && reply.text().starts_with("done"), "{reply:?}");
 }
