@@ -82,7 +82,10 @@ impl Source {
             match written.check(&name, upstream_folder, self.overrides.laptop, login) {
                 Ok(upstream) => _ = upstreams.insert(name, Arc::new(upstream)),
                 Err(_) if !unset.is_empty() => {}
-                Err(problem) => return Err(self.fault(&format!("{name}:"), format!("upstream `{name}`: {problem}"))),
+                Err(problem) => {
+                    let advice = format!("upstream `{name}`: {problem}");
+                    return Err(self.fault_under("upstreams:", &format!("{name}:"), advice));
+                }
             }
             gaps.extend(unset.into_iter().map(|error| error.0));
         }
@@ -199,16 +202,23 @@ impl Source {
         Some(self.fault(&format!("${{{name}}}"), advice))
     }
 
-    /// An error at the first line that holds `mark`.
+    /// An error at the line of the top-level key `mark`, or at the first that holds the variable `mark`.
     fn fault(&self, mark: &str, advice: String) -> ConfigError {
+        self.fault_under(mark, "", advice)
+    }
+
+    /// An error at the first `key` from that line on, in block or flow style.
+    fn fault_under(&self, mark: &str, key: &str, advice: String) -> ConfigError {
         let Some(path) = &self.path else { return ConfigError(advice) };
         let text = std::fs::read_to_string(path).unwrap_or_default();
-        let holds_mark = |line: &str| match mark.starts_with('$') {
-            true => !line.starts_with('#') && line.contains(mark),
-            false => line.starts_with(mark),
-        };
-        match text.lines().map(str::trim_start).position(holds_mark) {
-            Some(index) => ConfigError(format!("{}:{}: {advice}", path.display(), index + 1)),
+        let holds_mark = |line: &str| if mark.starts_with('$') { line.contains(mark) } else { line.starts_with(mark) };
+        let holds_key = |line: &str| line.split(['{', ',']).any(|part| part.trim_start().starts_with(key));
+        let found = (text.trim_start_matches('\u{feff}').lines().enumerate())
+            .filter(|(_, line)| !line.trim_start().starts_with('#'))
+            .skip_while(|(_, line)| !holds_mark(line))
+            .find(|(_, line)| holds_key(line));
+        match found {
+            Some((index, _)) => ConfigError(format!("{}:{}: {advice}", path.display(), index + 1)),
             None => ConfigError(format!("{}: {advice}", path.display())),
         }
     }

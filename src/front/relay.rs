@@ -150,7 +150,8 @@ impl Relay<'_> {
     }
 
     async fn conclude(&mut self, message: Message) -> Result<Message, Refusal> {
-        let arrival = answer::Arrival { time: self.sent.elapsed(), out: self.out, cancelled: self.watch.was_cancelled() };
+        let arrival =
+            answer::Arrival { time: self.sent.elapsed(), out: self.out, cancelled: self.watch.was_cancelled() };
         answer::respond(self.gate, self.link, self.call, message, arrival).await
     }
 

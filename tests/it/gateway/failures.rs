@@ -33,7 +33,8 @@ async fn an_upstream_that_is_down_disturbs_no_human() {
 #[tokio::test]
 async fn http_errors_become_answers_that_a_model_can_read() {
     let (upstream, elsewhere) = (Upstream::start().await, Upstream::start().await);
-    let gateway = Gateway::start(&upstream, "").await;
+    // With no credential of its own, the gateway would answer the challenge by asking for a sign-in.
+    let gateway = Gateway::start(&upstream, "    headers: { Authorization: Bearer out-of-date }").await;
     for (status, may_have_run, cause) in [
         (401, false, "credential"),
         (403, false, "credential"),

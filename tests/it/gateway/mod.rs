@@ -1,4 +1,5 @@
 mod asking;
+mod config;
 mod failures;
 mod first_run;
 mod ownership;

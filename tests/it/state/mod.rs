@@ -32,5 +32,9 @@ async fn reached(upstream: &Upstream, tool: &str, calls: usize) {
 
 async fn cancel(client: &Client, request: &Value) {
     let params = json!({ "requestId": request["id"] });
-    client.send(&json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params })).await.finish().await;
+    client
+        .send(&json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": params }))
+        .await
+        .finish()
+        .await;
 }

@@ -140,6 +140,7 @@ async fn a_retry_that_the_log_refuses_leaves_the_result_for_the_next() {
     let retry = async || client.call("delete_note", json!({})).await;
     assert!(retry().await.text().contains("audit"));
     std::fs::remove_file(&folder).unwrap();
-    let reply = eventually("the log is back", async || Some(retry().await).filter(|it| !it.text().contains("audit"))).await;
+    let reply =
+        eventually("the log is back", async || Some(retry().await).filter(|it| !it.text().contains("audit"))).await;
     assert!(is_repeat(&reply) && reply.text().starts_with("done"), "{reply:?}");
 }
