@@ -3,14 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::{ConnectInfo, Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
 use http::{HeaderValue, StatusCode};
 
 use super::problem::{Problem, Result};
 use super::session::Base;
-use super::{Console, Shared};
+use super::{Console, MAX_BODY, Shared};
 use crate::auth::{Identity, Rejected};
 use crate::caller::Role;
 use crate::front::edge;
@@ -35,14 +37,31 @@ const HEADERS: [(&str, &str); 7] = [
 pub struct Address(IpAddr);
 
 pub async fn guard(State(console): Shared, mut request: Request, next: Next) -> Response {
-    let mut response = match admit(&console, &mut request) {
-        Ok(()) => next.run(request).await,
-        Err(problem) => problem.into_response(),
+    let answer = async {
+        admit(&console, &mut request)?;
+        let (head, body) = request.into_parts();
+        let within = console.gateway.config().file.limits.body_timeout;
+        let late =
+            |_| Problem(StatusCode::REQUEST_TIMEOUT, format!("the request's body did not arrive within {within}"));
+        let body = tokio::time::timeout(within.0, receive(body)).await.map_err(late)??;
+        Ok::<_, Problem>(next.run(Request::from_parts(head, body)).await)
     };
+    let mut response = answer.await.into_response();
     for (name, value) in HEADERS {
         response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
     }
     response
+}
+
+/// The whole body, or enough of it for its route to refuse it as too large.
+async fn receive(body: Body) -> Result<Body> {
+    let (mut chunks, mut received) = (body.into_data_stream(), Vec::new());
+    while received.len() <= MAX_BODY
+        && let Some(chunk) = chunks.next().await
+    {
+        received.extend_from_slice(&chunk.map_err(Problem::invalid)?);
+    }
+    Ok(received.into())
 }
 
 fn admit(console: &Console, request: &mut Request) -> Result<()> {

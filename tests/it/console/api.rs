@@ -121,3 +121,19 @@ async fn a_remote_command_that_cannot_work_says_why_and_does_nothing_locally() {
         assert!(output.code != Some(0) && output.stderr.contains(cause), "{args:?}: {output:?}");
     }
 }
+
+#[tokio::test]
+async fn a_body_that_never_ends_gives_its_connection_back() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    let (_upstream, gateway) = start("limits: { body_timeout: 200ms }").await;
+    let mut socket = tokio::net::TcpStream::connect(gateway.admin.trim_start_matches("http://")).await.unwrap();
+    let head = "POST /sign-in HTTP/1.1\r\nhost: localhost\r\ncontent-type: application/x-www-form-urlencoded\r\n";
+    socket.write_all(format!("{head}content-length: 9\r\n\r\nkey=").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    tokio::time::timeout(std::time::Duration::from_secs(20), socket.read_to_string(&mut answer))
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(answer.starts_with("HTTP/1.1 408") && answer.contains("200ms"), "{answer}");
+}
