@@ -11,7 +11,8 @@ use crate::wire::{json, strict};
 /// The body, with its three headers added. A retry has the same id, and a new timestamp and signature.
 pub fn signed(news: &News, secret: &[u8], headers: &mut HeaderMap) -> String {
     let (approval, body) = (&news.approval, body(news));
-    let id = format!("msg_{}_{}", approval.id, news.state());
+    // An approval can open and end twice, and receivers drop an id that they have seen.
+    let id = format!("msg_{}_{}_{}", approval.id, news.state(), approval.since.timestamp_micros());
     let timestamp = chrono::Utc::now().timestamp().to_string();
     let signature = signature(secret, &id, &timestamp, &body);
     for (name, value) in [("webhook-id", id), ("webhook-timestamp", timestamp), ("webhook-signature", signature)] {

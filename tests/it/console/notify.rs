@@ -103,3 +103,22 @@ async fn a_receiver_that_cannot_work_stops_the_gateway_from_starting() {
         assert!(output.code == Some(1) && output.stderr.contains(cause), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn an_approval_that_opens_again_is_a_new_message() {
+    let hook = receiver(&[]).await;
+    let yaml = format!("approvals: {{ hold: 1s }}\nnotify: [{}]", webhook(&hook));
+    let (upstream, gateway) = start(&yaml).await;
+    let client = gateway.client(Era::Modern);
+    assert_eq!(client.call("delete_note", json!({})).await.outcome(), "pending");
+    gateway.ok(&["approvals", "approve", &gateway.pending().await]).await;
+    received(&hook, 2).await;
+    gateway.reload(&Gateway::config_for(&upstream, &format!("{yaml}\nrules: [{{ approvers: {{ count: 2 }} }}]"))).await;
+    assert_eq!(client.call("delete_note", json!({})).await.outcome(), "pending");
+    let seen = received(&hook, 3).await;
+    assert_eq!(
+        (&seen[2].json["type"], &seen[2].json["data"]["id"]),
+        (&seen[0].json["type"], &seen[0].json["data"]["id"])
+    );
+    assert_ne!(verified(&seen[0]), verified(&seen[2]));
+}
