@@ -216,6 +216,15 @@ impl Need {
         self.approvers.contains(&Approvers::User)
     }
 
+    /// Why the call stopped, as a clause for whoever decides.
+    pub fn why(&self, class: Class) -> String {
+        let class = self.by_class.then(|| format!("the tool is {class}"));
+        let rules = self.rules.iter().map(|rule| format!("rule {rule} asks for approval"));
+        let budgets = (self.budgets.iter())
+            .map(|over| format!("it would exceed budget {}, of which {} is left", over.rule, over.left.normalize()));
+        class.into_iter().chain(rules).chain(budgets).collect::<Vec<_>>().join(", and ")
+    }
+
     /// What is still missing after these votes, such as `1 more from group editors`.
     pub fn missing(&self, votes: &[Vote]) -> Vec<String> {
         let describe = |quorum: Quorum<'_>| match quorum.0 {

@@ -16,6 +16,8 @@ pub(super) struct Asking {
     pub ticket: Option<Ticket>,
     /// The digests of the tool and of the call that the ticket is for.
     binding: [[u8; 32]; 2],
+    /// What the policy asked when the call was last judged.
+    pub need: Need,
     /// The person at the client has had their chance.
     pub asked: bool,
     /// They closed the question without answering it.
@@ -41,6 +43,7 @@ impl Gate {
         if let Some(ticket) = asking.ticket.take_if(|_| asking.binding != binding) {
             return Err(Refusal::Lapsed { approval: ticket.id, why: CHANGED });
         }
+        asking.need = need.cloned().unwrap_or_default();
         if let (None, Some(need)) = (&asking.ticket, need) {
             asking.binding = binding;
             self.enter(call, need).await?;

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use super::{Call, Ending, Gate, Hold, Next, Refusal};
-use crate::approval::{AdminError, Answer, Terms};
+use crate::approval::{AdminError, Answer, Need, Terms};
+use crate::catalog::Class;
 use crate::mcp::{Era, Outcome, code, reply};
+use crate::policy::Approvers;
 use crate::results::Message;
 use crate::text;
 use crate::wire::json::{self, Members};
@@ -70,8 +72,8 @@ impl Gate {
         let Some(ticket) = stakes.asking.ticket.as_ref().filter(|ticket| may_ask && ticket.asks_user) else {
             return Ok(None);
         };
-        let approval = ticket.id.clone();
-        let form = form(call, &self.approval_url(call, &approval));
+        let (approval, need) = (ticket.id.clone(), stakes.asking.need.clone());
+        let form = form(call, &need, &self.approval_url(call, &approval));
         if call.era() == Era::Legacy {
             let id = self.question_prefix() + &self.seal.close(&bound(call), &format!("{approval}.{}", call.id));
             let (sender, unanswered) = oneshot::channel();
@@ -160,13 +162,18 @@ fn bound(call: &Call) -> [&str; 3] {
     ["question", &call.caller().key, &call.upstream().identity]
 }
 
-fn form(call: &Call, url: &str) -> Value {
+fn form(call: &Call, need: &Need, url: &str) -> Value {
     let name = text::visible(text::head(call.subject().unwrap_or_default(), 200));
-    let why = match (&call.rule, call.class) {
-        (Some(rule), _) => format!("The rule {rule} asks first."),
-        (None, class) => format!("Its class is {}.", class.map_or("unknown", |class| class.as_str())),
-    };
-    let mut message = format!("Allow {name} on {}? {why}\n", call.upstream().name);
+    let why = need.why(call.class.unwrap_or(Class::Irreversible));
+    let mut message = format!("Allow {name} on {}? It stopped because {why}.\n", call.upstream().name);
+    for note in &need.messages {
+        message += &format!("{}\n", text::visible(&text::clip(note, SHOWN_BYTES)));
+    }
+    let mut others = need.clone();
+    others.approvers.retain(|who| *who != Approvers::User);
+    if !others.approvers.is_empty() {
+        message += &format!("It also needs {}.\n", others.missing(&[]).join(" and "));
+    }
     let arguments = Members::of(call.arguments()).unwrap_or_default();
     let mut left_out = arguments.iter().count() > SHOWN_ARGUMENTS;
     // Values stay in JSON's quotes and escapes, so that none can pass for another line of this message.
@@ -179,7 +186,13 @@ fn form(call: &Call, url: &str) -> Value {
     if left_out {
         message += &format!("\n\nThe arguments are too long to show whole here. See all of them at {url}");
     }
-    let grant =
-        json!({ "type": "boolean", "default": false, "title": format!("Allow {name} for 15 minutes without asking") });
-    json!({ "message": message, "requestedSchema": { "type": "object", "properties": { GRANT_FIELD: grant } } })
+    let mut fields = json!({});
+    if need.budgets.is_empty() && others.approvers.is_empty() {
+        let Terms { minutes, calls } = GRANT;
+        let title = format!("Allow {name} for {minutes} minutes without asking");
+        let description = format!("With any arguments, up to {calls} calls");
+        fields[GRANT_FIELD] =
+            json!({ "type": "boolean", "default": false, "title": title, "description": description });
+    }
+    json!({ "message": message, "requestedSchema": { "type": "object", "properties": fields } })
 }

@@ -153,6 +153,13 @@ impl Gate {
             return Err(over_budget(decision, over));
         }
         let mut need = Need { approvers: decision.approvers.clone(), budgets, ..Need::default() };
+        // The person at the client may exceed a budget only if its own rule says so.
+        let names_nobody = |over: &Over| {
+            call.config.policy.rules().iter().any(|rule| *rule.name == *over.rule && rule.approvers.is_none())
+        };
+        if need.approvers == [Approvers::User] && need.budgets.iter().any(names_nobody) {
+            need.approvers.clear();
+        }
         if need.approvers.is_empty() && call.config.laptop {
             need.approvers.push(Approvers::User);
         }

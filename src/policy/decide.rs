@@ -44,7 +44,7 @@ impl Policy {
         let call = &Call { arguments: &filled.arguments, ..*call };
         let matches: SmallVec<[_; 4]> = live().filter_map(|rule| matching(rule, call, &mut decision.errors)).collect();
         decision.verdict = self.act(call, &matches, &mut decision.rule, &mut denials);
-        decision.approvers = approvers(&matches);
+        decision.approvers = approvers(&matches, &decision.verdict);
         for found @ Match { rule, .. } in &matches {
             if found.action() == rule.effect() {
                 decision.matched.push(rule.name.clone());
@@ -167,7 +167,7 @@ fn matching<'p>(rule: &'p Rule, call: &Call<'_>, errors: &mut Vec<RuleError>) ->
     }
 }
 
-fn approvers(matches: &[Match<'_>]) -> Vec<Approvers> {
+fn approvers(matches: &[Match<'_>], verdict: &Verdict) -> Vec<Approvers> {
     let stated = || matches.iter().filter_map(|found| Some((found.rule.approvers.as_ref()?, found.doubt.is_some())));
     // Doubt must not hand the decision to the person at the client in place of the default approvers.
     if stated().all(|(who, doubtful)| doubtful && *who == Approvers::User) {
@@ -176,7 +176,18 @@ fn approvers(matches: &[Match<'_>]) -> Vec<Approvers> {
     let mut all: Vec<_> = stated().map(|(who, _)| who.clone()).collect();
     all.sort();
     all.dedup();
-    all
+    if all == [Approvers::User] && needs_an_approver(matches, verdict) { Vec::new() } else { all }
+}
+
+/// Whether something asks that names nobody. One rule's `user` must not answer for it, unless saying who decides
+/// is that rule's job: it has no action or budget of its own.
+fn needs_an_approver(matches: &[Match<'_>], verdict: &Verdict) -> bool {
+    let unnamed = |found: &Match<'_>| found.action() == Some(Action::Approve) && found.rule.approvers.is_none();
+    let speaks_for_all = |Match { rule, doubt }: &Match<'_>| {
+        rule.approvers.is_some() && doubt.is_none() && rule.action.is_none() && rule.budget.is_none()
+    };
+    (matches!(verdict, Verdict::Approve { by_class: true, .. }) || matches.iter().any(unnamed))
+        && !matches.iter().any(speaks_for_all)
 }
 
 fn add_settings(rule: &Rule, decision: &mut Decision) {

@@ -179,14 +179,7 @@ impl Card {
     }
 
     fn why(&self) -> String {
-        let need = &self.approval.need;
-        let class = need.by_class.then(|| format!("the tool is {}", self.approval.class));
-        let rules = need.rules.iter().map(|rule| format!("rule {rule} asks for approval"));
-        let budgets = need
-            .budgets
-            .iter()
-            .map(|over| format!("it would exceed budget {}, of which {} is left", over.rule, over.left.normalize()));
-        class.into_iter().chain(rules).chain(budgets).collect::<Vec<_>>().join(", and ")
+        self.approval.need.why(self.approval.class)
     }
 
     /// Why this person is not offered Approve, if they are not.

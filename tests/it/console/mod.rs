@@ -4,6 +4,7 @@ mod api;
 mod notify;
 mod pages;
 mod sessions;
+mod who_decides;
 
 use http::{HeaderMap, Method, StatusCode};
 use regex::Regex;
