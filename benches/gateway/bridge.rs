@@ -16,8 +16,11 @@ pub async fn run() -> Result<()> {
     let url = format!("http://{}/mcp", Fixture::new(0, None)?.spawn()?);
     let tools = rig::run(&mut Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/interop/install"))).await?;
     let home = TempDir::new()?;
+    let plan = home.path().join("plan.yaml");
+    std::fs::write(&plan, "plans: { default: { rate: 1000000/s, burst: 1000000 } }")?;
     let mut ours = Process::on_proxy_core(binary());
-    ours.args(["run", "--upstream", &url]).env("TIDEGATE_STATE", home.path()).env("XDG_CONFIG_HOME", home.path());
+    ours.args(["run", "--upstream", &url, "--admin", "127.0.0.1:0", "-c"]).arg(plan);
+    ours.env("TIDEGATE_STATE", home.path()).env("XDG_CONFIG_HOME", home.path());
     let mut theirs = Process::on_proxy_core(Path::new(tools.trim()).join("python1/bin/mcp-proxy"));
     theirs.args(["--transport", "streamablehttp", "--log-level", "ERROR", &url]);
 

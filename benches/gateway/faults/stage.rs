@@ -22,6 +22,8 @@ use crate::rig::{
 
 /// How many calls of `WRITE` the budget allows.
 pub const BUDGET: usize = 100;
+/// Longer than the gateway keeps an unused connection to an upstream.
+const POOL_EMPTIES: Duration = Duration::from_secs(9);
 const A_WHILE: Duration = Duration::from_millis(400);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -83,11 +85,10 @@ impl Stage {
     }
 
     /// The gateway's footprint with no client, no child and no pooled connection.
-    pub async fn at_rest(&mut self) -> Result<Footprint> {
-        self.suffer(Fault::KillUpstream).await?;
+    pub async fn at_rest(&self) -> Result<Footprint> {
         let process = &self.gateway.process;
         until("idle children to end", async || Ok(process.children()?.is_empty())).await?;
-        sleep(A_WHILE).await;
+        sleep(POOL_EMPTIES).await;
         Ok(Footprint { descriptors: process.descriptors()?, memory_mib: process.resident_mib()? })
     }
 
@@ -111,19 +112,20 @@ impl Stage {
             Fault::StallReaders => try_join_all((0..8).map(|_| self.stall())).await.map(drop),
             Fault::TrickleRequests => try_join_all((0..32).map(|n| self.trickle(n * 14))).await.map(drop),
             Fault::TearStreams => try_join_all([200, 20_000, 300_000].map(|bytes| self.tear(bytes))).await.map(drop),
-            Fault::ReloadGood => self.reload(|config| format!("{config}\n# reloaded")).await,
-            Fault::ReloadBad => self.reload(|config| config.replace("\"rules\"", "\"rulez\"")).await,
+            Fault::ReloadGood | Fault::ReloadBad => self.reload(fault == Fault::ReloadGood).await,
         }
     }
 
     /// First the journal has room for part of a write, then no file has any.
     async fn fill_disk(&self) -> Result<()> {
         let id = self.gateway.process.id;
-        for limit in [Some(newest_segment_size(&self.gateway.folder().join("state")) + 5000), Some(0), None] {
-            limit_file_size(id, limit).await?;
+        for limit in [newest_segment_size(&self.gateway.folder().join("state")) + 5000, 0] {
+            limit_file_size(id, Some(limit)).await?;
             sleep(A_WHILE).await;
         }
-        Ok(())
+        let answer = Client::connect(&self.rogue, Call::SMALL).await?.send(fresh_tag()).await?;
+        ensure!(answer.failure()?.is_some(), "a call ran while the log could not be written");
+        limit_file_size(id, None).await
     }
 
     /// Asks for more than the socket buffers hold, reads none of it, and leaves.
@@ -159,14 +161,22 @@ impl Stage {
         Ok(())
     }
 
-    /// Has the gateway read an edited config, and then puts the good one back.
-    async fn reload(&self, edit: impl Fn(&str) -> String) -> Result<()> {
-        let path = self.gateway.folder().join("tidegate.yaml");
-        let good = fs::read_to_string(&path)?;
-        fs::write(&path, edit(&good))?;
-        signal("HUP", &[self.gateway.process.id]).await?;
-        sleep(A_WHILE).await;
-        Ok(fs::write(path, good)?)
+    /// Has the gateway read a config with a stricter rule, which must apply only if the file is sound.
+    async fn reload(&self, sound: bool) -> Result<()> {
+        let path = self.gateway.folder().join(Gateway::SERVED);
+        let original = fs::read_to_string(&path)?;
+        let stricter = original.replace("args.bytes > 1000000000", "args.bytes == 201");
+        let edited = if sound { stricter } else { stricter.replace("\"limits\"", "\"limitz\"") };
+        let mut client = Client::connect(&self.rogue, Call { bytes: 201, ..Call::SMALL }).await?;
+        for (config, denies) in [(edited, sound), (original, false)] {
+            fs::write(&path, config)?;
+            signal("HUP", &[self.gateway.process.id]).await?;
+            sleep(A_WHILE).await;
+            let is_in_force =
+                async || Ok(client.send(fresh_tag()).await?.failure()?.as_deref() == denies.then_some("denied"));
+            until("the right config to be in force", is_in_force).await?;
+        }
+        Ok(())
     }
 }
 

@@ -25,6 +25,9 @@ pub struct Gateway {
 }
 
 impl Gateway {
+    /// The config that `serve` reads. Other commands read a copy, and so go on working while this one is broken.
+    pub const SERVED: &str = "served.yaml";
+
     /// The config that scenarios adjust. Its limits are checked on every call, but roomy enough never to refuse one.
     pub fn config(upstream: SocketAddr) -> Value {
         json!({
@@ -47,7 +50,9 @@ impl Gateway {
         if !config["oauth"].is_null() {
             config["public_url"] = json!(format!("http://{address}"));
         }
-        fs::write(folder.path().join("tidegate.yaml"), format!("{config:#}"))?;
+        for name in ["tidegate.yaml", Self::SERVED] {
+            fs::write(folder.path().join(name), format!("{config:#}"))?;
+        }
         Ok(Self { process: serve(folder.path(), address).await?, address, admin, folder })
     }
 
@@ -91,7 +96,7 @@ async fn serve(folder: &Path, address: SocketAddr) -> Result<Process> {
     let log = folder.join("stderr");
     // With SIGXFSZ ignored, a file size limit makes writes fail as a full disk does.
     let mut command = Process::on_proxy_core("sh");
-    command.args(["-c", r#"trap '' XFSZ; exec "$0" serve -c tidegate.yaml"#]).arg(binary());
+    command.args(["-c", r#"trap '' XFSZ; exec "$0" serve -c "$1""#]).arg(binary()).arg(Gateway::SERVED);
     at_home(command.stderr(File::create(&log)?), folder);
     let process = Process::spawn(&mut command)?.listening(address).await;
     process.with_context(|| fs::read_to_string(log).unwrap_or_default())

@@ -34,7 +34,10 @@ impl Connection {
     }
 
     pub async fn write(&mut self, mut bytes: impl Buf) -> Result<()> {
-        self.io.write_all_buf(&mut bytes).await?;
+        // A huge write must not stall the other connections of this thread, whose latency is being measured.
+        while self.io.write_buf(&mut bytes).await? > 0 && bytes.has_remaining() {
+            tokio::task::yield_now().await;
+        }
         Ok(self.io.flush().await?)
     }
 
