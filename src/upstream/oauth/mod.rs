@@ -78,9 +78,14 @@ impl Credential {
         let Some(need) = shared.need(&response, held.is_some()) else { return Ok(response) };
         drop(response);
         Box::pin(async {
-            let renewed = shared.renew(held, need).await?;
-            let response = pool.send(shared.sign(request(), Some(&renewed), masker)).await?;
-            let Some(need) = shared.need(&response, true) else { return Ok(response) };
+            let mut need = need;
+            // A login's next token may be one that another process saved, and that has ended too.
+            for _ in 0..if shared.signs_in_itself() { 1 } else { 2 } {
+                held = Some(shared.renew(held, need).await?);
+                let response = pool.send(shared.sign(request(), held.as_deref(), masker)).await?;
+                let Some(unmet) = shared.need(&response, true) else { return Ok(response) };
+                need = unmet;
+            }
             Err(shared.renewal.lock().await.in_vain(need).await)
         })
         .await

@@ -57,8 +57,13 @@ async fn a_token_s_subject_is_the_caller_and_the_token_stays_here() {
     let token = stage.token(json!({}));
     assert_eq!(stage.read(&token).await.outcome(), "ok");
     assert_eq!(stage.read(&stage.gateway.key).await.outcome(), "ok");
-    let rows = stage.gateway.logged("ok", 2).await;
-    let keys: Vec<_> = rows.iter().filter(|row| row["tool"] == "read_note").map(|row| &row["key"]).collect();
+    // The gateway's own tool lists are `ok` rows too, so a count of all rows can be reached early.
+    let is_read = |row: &&Value| row["tool"] == "read_note";
+    let rows = eventually("both calls are logged", async || {
+        Some(stage.gateway.logged("ok", 2).await).filter(|rows| rows.iter().filter(is_read).count() == 2)
+    })
+    .await;
+    let keys: Vec<_> = rows.iter().filter(is_read).map(|row| &row["key"]).collect();
     assert_eq!(keys, ["jwt:ann", "agent"]);
     assert!(!format!("{:?}{rows:?}{}", stage.upstream.seen("POST"), stage.gateway.stderr()).contains(&token));
 }

@@ -156,6 +156,11 @@ async fn racing_tasks_and_processes_use_a_refresh_token_once() {
         }
         assert_eq!(issuer.books().token_requests.len(), 1 + round);
     }
+    // The second process misses a renewal, and the token that it then finds on disk has ended too.
+    for gateway in [&first, &second].repeat(3) {
+        issuer.books().access = None;
+        assert_eq!(call(gateway, "read_note").await.outcome(), "ok");
+    }
 }
 
 #[tokio::test]
