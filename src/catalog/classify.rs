@@ -49,6 +49,7 @@ pub(super) fn classify(tool: &Tool) -> Finding {
         findings.push(Some((Class::Irreversible, "annotated as destructive".into())));
     }
     findings.push(by_description(tool, &description, start.0));
+    findings.push(by_open_arguments(tool, start.0));
     findings.push(by_stakes(tool).filter(|_| start.0 == Class::Write));
     if tool.hint("readOnlyHint") == Some(false) {
         findings.push(Some((Class::Write, "annotated as not read-only".into())));
@@ -192,15 +193,22 @@ impl Name {
     fn class(&self, at: usize, verb: Verb) -> Finding {
         let (word, object) = (&self.words[at], self.object(at));
         let outward = stem_among(object, vocabulary::OUTWARD);
+        let fate = self.words.last().filter(|last| !self.is_prose && among(last, vocabulary::FATES));
+        if let Some(fate) = fate.filter(|_| among(word, "move mark make set")) {
+            return (Class::Irreversible, format!("the name says `{word}` and `{fate}`"));
+        }
         let class = match verb {
             Verb::Reads | Verb::Computes => Class::Read,
+            Verb::Adjusts if word == "close" && stem_among(object, vocabulary::HOLDINGS) => {
+                return acts_on(word, object);
+            }
             Verb::Creates if outward && word != "draft" => return acts_on(word, object),
             Verb::Edits
                 if outward && !stem_among(object, vocabulary::TRACKED) || stem_among(object, vocabulary::CONTENT) =>
             {
                 return acts_on(word, object);
             }
-            Verb::Edits if object.is_empty() || among(word, "write manage") => Class::Irreversible,
+            Verb::Edits if object.is_empty() || object == "and" || among(word, "write manage") => Class::Irreversible,
             Verb::Adjusts if among(word, "open close") && outward => return acts_on(word, object),
             Verb::Adjusts | Verb::Creates | Verb::Edits => Class::Write,
             Verb::Destroys if self.unties(at) => Class::Write,
@@ -243,9 +251,6 @@ fn operation(choice: &str) -> Option<(String, Class)> {
 fn holds_program(tool: &Tool, name: &str, field: &Field<'_>) -> bool {
     let is_text = |field: &Field<'_>| field.types().next().is_none() || field.types().any(|name| name == "string");
     let item = field.item();
-    let mentions = |text: &str, list: &str| {
-        text::head(text, 200).split(|c: char| !c.is_alphanumeric()).any(|word| among(&word.to_lowercase(), list))
-    };
     (is_text(field) || item.is_declared() && is_text(&item))
         && (stem_among(name, vocabulary::PROGRAMS)
             || stem_among(name, "query code expression function")
@@ -272,6 +277,37 @@ fn by_program(tool: &Tool, evidence: &Evidence, description: &str, so_far: Class
         .then(|| (Class::Irreversible, format!("`{}` takes free code or commands", text::clip(name, 40))))
 }
 
+/// Arguments through which the caller, and not the tool, decides whether something is lost.
+fn by_open_arguments(tool: &Tool, so_far: Class) -> Option<Finding> {
+    if so_far == Class::Read && tool.hint("readOnlyHint") == Some(true) {
+        return None;
+    }
+    let (arguments, named) = (tool.arguments(), words::split(text::head(&tool.name, MAX_READ_BYTES)));
+    let says = |list: &str| named.iter().any(|word| among(word, list));
+    let is_store = says(vocabulary::STORES) || named.len() == 1 && mentions(&tool.description, vocabulary::STORES);
+    arguments.members().into_iter().find_map(|(name, field)| {
+        let is_free = field.choices().next().is_none();
+        let loses = words::split(name).first().is_some_and(|first| {
+            // A read that can `drop_nulls` only shapes its answer.
+            among(first, vocabulary::LOSSES) && (so_far != Class::Read || !among(first, "drop prune"))
+        });
+        let what = match name {
+            _ if loses && field.is_only("boolean") => "can make it delete or overwrite",
+            "method" if is_free && ["url", "endpoint"].iter().any(|place| arguments.declares(place)) => {
+                "can be any HTTP method"
+            }
+            "query" if is_free && is_store && says("query") && field.is_only("string") => "takes a free query",
+            "pipeline" if says("aggregate") => "can hold stages that write",
+            _ => return None,
+        };
+        Some((Class::Irreversible, format!("`{}` {what}", text::clip(name, 40))))
+    })
+}
+
+fn mentions(text: &str, list: &str) -> bool {
+    text::head(text, 200).split(|c: char| !c.is_alphanumeric()).any(|word| among(&word.to_lowercase(), list))
+}
+
 fn by_stakes(tool: &Tool) -> Option<Finding> {
     let at_stake = |name: &&str| words::split(name).iter().any(|word| stem_among(word, vocabulary::STAKES));
     let name = tool.arguments().names().find(at_stake)?;
@@ -283,7 +319,9 @@ fn by_description(tool: &Tool, description: &str, so_far: Class) -> Option<Findi
     if let Some((at, verb)) = opening.verb() {
         let word = &opening.words[at];
         // Read tools "run a query" and "send a request" too.
-        let figurative = verb == Verb::Starts || among(word, "execute send submit capture") && so_far == Class::Read;
+        let reaches = word == "send" && opening.words.iter().any(|word| stem_among(word, vocabulary::MESSAGES));
+        let figurative =
+            verb == Verb::Starts || among(word, "execute send submit capture") && so_far == Class::Read && !reaches;
         let class = match verb {
             _ if figurative => Class::Read,
             Verb::Commits | Verb::Destroys if !(opening.is_noun(at) && so_far == Class::Read) => {

@@ -58,7 +58,7 @@ const VERBS: [(Verb, &str); 8] = [
          rollout rollback apply install upgrade downgrade migrate scale restart reboot stop shutdown transfer refund
          charge purchase order book trade swap capture void sign dispatch archive trash reset clear clean cleanup
          flush drain expire put grant block ban disable rotate click press type drag drop dropdb import rerun retry alter
-         respond finalize provision restore force",
+         respond finalize provision restore force renew redeem liquidate disburse",
     ),
     (
         Verb::Destroys,
@@ -66,7 +66,7 @@ const VERBS: [(Verb, &str); 8] = [
          terminate kill uninstall revoke cancel discard overwrite replace revert evict deactivate deprovision
          decommission deregister unregister unpublish undeploy unlink flushdb flushall nuke shred forget kick suspend
          send resend publish submit notify redeploy pay buy sell withdraw approve reject decline accept
-         execute exec eval spawn",
+         execute exec eval spawn teardown sendmail",
     ),
 ];
 
@@ -76,9 +76,10 @@ pub(super) fn verb(word: &str) -> Option<Verb> {
         VERBS.iter().flat_map(|(verb, list)| list.split_ascii_whitespace().map(|word| (word, *verb))).collect()
     });
     // Names such as `deletefile` have nothing between their words.
-    let run_together = |verb: &&str| word.strip_prefix(verb).is_some_and(|rest| rest.len() > 3);
-    let destroys =
-        || ["delete", "destroy", "remove", "purge", "truncate"].iter().any(run_together).then_some(Verb::Destroys);
+    let run_together = |verb: &&str| word.strip_prefix(verb).is_some_and(|rest| rest.len() > 3 || rest == "all");
+    let destroys = || {
+        ["delete", "destroy", "remove", "purge", "truncate", "wipe"].iter().any(run_together).then_some(Verb::Destroys)
+    };
     ALL.get(word).copied().or_else(destroys)
 }
 
@@ -87,10 +88,26 @@ pub(super) const OUTWARD: &str =
     "comment reply message email mail post tweet issue ticket request review discussion gist
     announcement invitation invite notification sms call meeting event incident release deployment payment payout refund
     charge transfer transaction order purchase invoice subscription intent booking reservation trade campaign broadcast
-    webhook instance cluster server machine vm container pod job run pr mr dm answer response";
+    webhook instance cluster server machine vm container pod job run pr mr dm answer response
+    droplet domain";
 
 /// Made for others to see, but meant to be edited afterwards.
 pub(super) const TRACKED: &str = "issue ticket request pr mr incident";
+
+/// Closing one of these sells it or ends it for good.
+pub(super) const HOLDINGS: &str = "account position";
+
+/// Moving or marking something as one of these is deleting, settling or publishing it.
+pub(super) const FATES: &str = "trash deleted paid public";
+
+/// A switch whose name starts with one of these makes a call lose data.
+pub(super) const LOSSES: &str = "delete purge destroy overwrite drop prune";
+
+/// A `query` for one of these is a program, whatever its language.
+pub(super) const STORES: &str = "database db sql graphql warehouse";
+
+/// Sending one of these reaches a person.
+pub(super) const MESSAGES: &str = "sms email mail notification invitation";
 
 /// Arguments that show that a call spends money or reaches people.
 pub(super) const STAKES: &str = "cost amount payee recipient bcc";

@@ -23,7 +23,8 @@ fn names_alone_give_a_class_in_every_convention() {
     let lasting = "create_refund finalize_invoice cancel_subscription send_email batch_delete_emails API-patch-page
         API-delete-a-block create-event drop-database update-many flushall set json_set deploy-compose create_run
         findOneAndDelete search_replace files.remove check_out_cart return_order place_order frobnicate deletefile
-        add_comment update_permissions transferFunds run_script publish_post list_and_archive";
+        add_comment update_permissions transferFunds run_script publish_post list_and_archive close_all_positions close_account
+        move_to_trash mark_as_paid make_public droplet-create find_and_modify check_domain_and_renew wipeall_logs";
     assert_all(lasting, json!({}), Irreversible);
 }
 
@@ -55,6 +56,7 @@ fn descriptions_count() {
         ("get_report", "Permanently deletes all reports.", Irreversible),
         ("move_item", "Move an item. This cannot be undone.", Irreversible),
         ("search_index_update", "Update the settings of an index", Write),
+        ("verify_phone", "Sends a code by SMS", Irreversible),
         ("tidy", "This tool removes old rows", Irreversible),
     ] {
         let tool = defined(json!({ "name": name, "description": description }));
@@ -72,6 +74,12 @@ fn risk_in_an_argument_counts() {
         ("query", json!({ "sql": text }), Irreversible),
         ("get_output", json!({ "command": text }), Irreversible),
         ("query", json!({ "query": { "type": "string", "description": "A Cypher statement" } }), Irreversible),
+        ("http_request", json!({ "url": text, "method": text }), Irreversible),
+        ("query_database", json!({ "query": text }), Irreversible),
+        ("aggregate", json!({ "pipeline": { "type": "array" } }), Irreversible),
+        ("copy_file", json!({ "overwrite": { "type": "boolean" } }), Irreversible),
+        ("list_messages", json!({ "deleteAfterRead": { "type": "boolean" } }), Irreversible),
+        ("get_rows", json!({ "drop_nulls": { "type": "boolean" } }), Read),
         ("search", json!({ "query": text }), Read),
         ("create_credit", json!({ "amount": { "type": "number" } }), Irreversible),
     ] {
