@@ -30,6 +30,14 @@ pub fn places(folder: &Path) -> Vec<(&'static str, PathBuf)> {
     places
 }
 
+/// The client's own folders around a config, such as `.cursor`. Moving one replaces the config without naming it.
+pub(super) fn own_folders(config: &Path) -> Vec<PathBuf> {
+    let settings = dirs::config_dir();
+    let in_settings = |folder: &Path| settings.as_ref().is_some_and(|settings| folder.starts_with(settings));
+    let is_clients = |folder: &Path| [".cursor", ".vscode", ".codex"].iter().any(|name| folder.ends_with(name));
+    config.ancestors().skip(1).take_while(|folder| is_clients(folder) || in_settings(folder)).map(Into::into).collect()
+}
+
 /// The configs that `wrap` changed and `unwrap` has not restored.
 pub fn wrapped(state: &Path) -> Vec<PathBuf> {
     let listed = std::fs::read(state.join(WRAPPED)).unwrap_or_default();

@@ -17,7 +17,10 @@ impl OwnFiles {
     pub fn of(config: &Config, upstream: &Upstream) -> Self {
         let own = [config.state.clone()].into_iter().chain(super::user_folder()).chain(config.files.iter().cloned());
         let places = clients::places(&std::env::current_dir().unwrap_or_default()).into_iter().map(|(_, file)| file);
-        let configs = places.chain(clients::wrapped(&config.state)).flat_map(|file| [backup_of(&file), file]);
+        let configs = places.chain(clients::wrapped(&config.state)).flat_map(|file| {
+            let folders = clients::own_folders(&file);
+            folders.into_iter().chain([backup_of(&file), file])
+        });
         let fence = Fence::new(own, configs.chain(std::env::current_exe()));
         if let config::Target::Program(program) = &upstream.target {
             fence.add_base(&program.cwd.to_string_lossy());

@@ -42,6 +42,8 @@ async fn no_rule_opens_a_way_to_the_gate_itself() {
         ("create_note", format!("~/../{USER_FOLDER}/policy.yaml").into(), "denied"),
         ("create_note", gateway.path("client.json"), "pending"),
         ("create_note", gateway.path(".mcp.json"), "pending"),
+        ("create_note", gateway.path(".cursor"), "pending"),
+        ("create_note", gateway.path(".cursor/notes.md"), "ok"),
         ("create_note", gateway.path("home"), "pending"),
         ("read_note", gateway.path("home"), "ok"),
         ("create_note", gateway.path("notes.txt"), "ok"),
