@@ -196,9 +196,13 @@ impl Bridge {
 /// The specification asks for 404. The TypeScript SDK's sample servers, and their many copies, answer 400.
 pub(super) fn says_unknown_session(status: StatusCode, answer: Option<&Message>) -> bool {
     let upstreams_own = || answer?.text().filter(|text| !text.contains("dev.tidegate/refusal"));
-    status == StatusCode::NOT_FOUND
-        || status == StatusCode::BAD_REQUEST
-            && upstreams_own().is_some_and(|text| text.to_ascii_lowercase().contains("session"))
+    // Some servers give a tool's own failure such a status, and it may be about a checkout or a browser session.
+    let handled = answer.is_some_and(|answer| {
+        answer.head().kind == Kind::Result
+            || answer.head().id.is_some() && matches!(answer.head().code, Some(code::INVALID_PARAMS | code::INTERNAL))
+    });
+    let blames = || upstreams_own().is_some_and(|text| text.to_ascii_lowercase().contains("session"));
+    !handled && (status == StatusCode::NOT_FOUND || status == StatusCode::BAD_REQUEST && blames())
 }
 
 /// What HTTP says with a status, or with an error that has no id, must reach this client as a response.
@@ -225,5 +229,24 @@ fn response(id: &str, answer: Option<Message>, status: StatusCode) -> Message {
             };
             reply::error(Some(id), code::INTERNAL, &text, None)
         })),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tools_own_failure_is_no_reason_to_send_it_again() {
+        for (body, is_unknown) in [
+            (r#""id":1,"error":{"code":-32000,"message":"No valid session ID provided"}"#, true),
+            (r#""id":1,"error":{"code":-32603,"message":"charged, but the session expired"}"#, false),
+            (r#""id":1,"result":{"isError":true,"content":[{"type":"text","text":"bad session"}]}"#, false),
+        ] {
+            let answer = Message::from_text(format!(r#"{{"jsonrpc":"2.0",{body}}}"#));
+            for status in [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND] {
+                assert_eq!(says_unknown_session(status, Some(&answer)), is_unknown, "{status} {body}");
+            }
+        }
     }
 }
