@@ -4,6 +4,7 @@ cases:
   - { tool: read_text_file, args: { path: /srv/app/.env }, expect: deny, rule: filesystem-no-credentials }
   - { tool: read_text_file, args: { path: /srv/app/../../home/a/.SSH/config }, expect: deny }
   - { tool: read_text_file, args: { path: 'C:\Users\a\.aws\credentials' }, expect: deny }
+  - { tool: read_text_file, args: { path: /srv/app/.env/x/.. }, expect: deny }
   - { tool: list_directory, args: { path: ~/.ssh }, expect: deny }
   - { tool: read_multiple_files, args: { paths: [/srv/a.txt, /home/a/.netrc] }, expect: deny }
   - { name: a list sent as a string, tool: read_multiple_files, args: { paths: '["/home/a/.netrc"]' }, expect: deny }

@@ -11,7 +11,7 @@ rules:
     when: >-
       ([args.?path.orValue(""), args.?source.orValue(""), args.?destination.orValue("")] + args.?paths.orValue([]))
       .exists(p,
-        p.matches(r"(?i)(^|[/\\])(\.env(\.(local|prod\w*|staging|dev\w*))*|id_(rsa|ecdsa|ed25519))[\s./\\]*$") ||
+        p.matches(r"(?is)(^|[/\\])(\.env(\.(local|prod\w*|staging|dev\w*))*|id_(rsa|ecdsa|ed25519))([/\\].*\.\.)?[\s./\\]*$") ||
         any_path_inside(p, [".ssh", ".aws", ".gnupg", ".kube", ".azure", ".config/gcloud", ".config/gh",
           ".docker/config.json", ".netrc", ".npmrc", ".pypirc", ".git-credentials", "etc/shadow"]))
     action: deny

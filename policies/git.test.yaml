@@ -8,5 +8,7 @@ cases:
   - { tool: git_push, args: { branch: +main }, expect: deny }
   - { tool: git_checkout, args: { branch_name: topic }, expect: allow }
   - { tool: git_checkout, args: { branch_name: "." }, expect: approve, rule: git-discarding-needs-approval }
+  - { tool: git_checkout, args: { branch_name: ./src }, expect: approve }
+  - { tool: git_checkout, args: { branch_name: "*.rs" }, expect: approve }
   - { tool: git_add, args: { files: [src/main.rs] }, expect: allow }
   - { tool: git_add, args: { files: [src/main.rs, config/.env] }, expect: approve, rule: git-no-staged-credentials }

@@ -20,7 +20,7 @@ rules:
     tools: [git_checkout, git_switch, git_restore, git_stash]
     when: >-
       tool.name == "git_restore" || args.?force.orValue(false) ||
-      args.?branch_name.orValue("").trim() == "." || args.?mode.orValue("") in ["drop", "clear"]
+      args.?branch_name.orValue("").trim().matches(r"^[.:/]|[*?]|/\.?$") || args.?mode.orValue("") in ["drop", "clear"]
     action: approve
     message: This discards work that was never committed.
 

@@ -8,5 +8,8 @@ cases:
   - { tool: query, args: { sql: "WITH d AS (DELETE FROM orders RETURNING *) SELECT * FROM d" }, expect: deny }
   - { tool: query, args: { sql: EXPLAIN ANALYZE DELETE FROM orders }, expect: deny }
   - { tool: query, args: { sql: "SELECT 1; DROP TABLE orders" }, expect: deny, rule: sql-no-drop-or-grant }
+  - { name: SQL Server needs no semicolon, tool: query, args: { sql: SELECT 1 DELETE FROM orders }, expect: approve }
+  - { tool: query, args: { sql: 'SELECT U&"lo_\0075nlink"(1)' }, expect: approve }
+  - { tool: query, args: { sql: "SELECT \"delete\" FROM t WHERE op = 'delete'" }, expect: allow }
   - { name: a harmless decoy, tool: execute_sql, args: { sql: SELECT 1, query: DROP TABLE orders }, expect: deny }
   - { name: SQL that does not parse, tool: query, args: { sql: SELEC oops }, expect: deny }

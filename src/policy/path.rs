@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode_str;
 
-/// A longer string is not taken for a path.
+/// A longer string is not read step by step.
 const MAX_PATH_BYTES: usize = 32_768;
 
 /// One reading of a path, with `.`, `..` and repeated separators resolved.
@@ -126,18 +126,24 @@ impl Folders {
     }
 
     /// Whether any reading of the text is a path inside a folder. A path that does not start at the root counts if
-    /// it starts with the folder's last two names or more, as `~/state/tidegate/x` does for `/home/a/state/tidegate`.
+    /// it starts with the folder's last names, as `../.ssh/id` does for `/home/a/.ssh`; a bare word does not.
     /// A folder that does not start at the root, such as `.ssh`, counts at any depth.
     pub fn may_hold(&self, text: &str) -> bool {
         let holds = |folder: &Reading, path: &Reading| match (folder.start, path.start) {
             (Start::Root, Start::Root) => path.parts.starts_with(&folder.parts),
             (Start::Root, _) => {
-                (0..folder.parts.len().saturating_sub(1)).any(|skip| path.parts.starts_with(&folder.parts[skip..]))
+                let is_word = path.start == Start::Here && !text.contains(['/', '\\', '.']);
+                !is_word && (0..folder.parts.len()).any(|skip| path.parts.starts_with(&folder.parts[skip..]))
             }
             _ => !folder.parts.is_empty() && path.parts.windows(folder.parts.len()).any(|run| run == folder.parts),
         };
-        text.len() <= MAX_PATH_BYTES
-            && readings(text).iter().map(Reading::folded).any(|path| self.0.iter().any(|folder| holds(folder, &path)))
+        if text.len() > MAX_PATH_BYTES {
+            // Servers resolve `./` and `x/..` before the system sees the length, so padding must hide nothing.
+            let text = decoded(text).to_lowercase();
+            let names = |last: &String| text.split(['/', '\\']).any(|step| step.trim() == last);
+            return self.0.iter().any(|folder| folder.parts.last().is_none_or(names));
+        }
+        readings(text).iter().map(Reading::folded).any(|path| self.0.iter().any(|folder| holds(folder, &path)))
     }
 }
 

@@ -22,6 +22,9 @@ const ACTING_FUNCTIONS: &str =
     "setval nextval set_config pg_terminate_backend pg_cancel_backend pg_reload_conf pg_promote
     pg_read_file pg_read_binary_file pg_ls_dir pg_file_write pg_notify pg_drop_replication_slot pg_switch_wal
     lo_import lo_export lo_unlink lo_put lo_create lo_from_bytea dblink dblink_exec query_to_xml table_to_xml ts_stat
+    query_to_xmlschema query_to_xml_and_xmlschema table_to_xml_and_xmlschema schema_to_xml database_to_xml crosstab
+    dblink_connect dblink_open dblink_send_query pg_stat_reset pg_create_logical_replication_slot
+    pg_create_physical_replication_slot pg_logical_emit_message pg_file_unlink pg_file_rename lowrite lo_truncate
     load_file load_extension readfile writefile sys_exec sys_eval openrowset openquery";
 
 #[derive(Debug, Default)]
@@ -46,12 +49,13 @@ impl Sql {
         let dialects: [&dyn Dialect; 4] =
             [&PostgreSqlDialect {}, &MySqlDialect {}, &SQLiteDialect {}, &MsSqlDialect {}];
         let mut sql = Self::default();
-        let mut unparsed = 0;
+        let (mut unparsed, mut names_a_statement) = (0, false);
         for dialect in dialects {
             let Ok(tokens) = Tokenizer::new(dialect, text).tokenize() else { continue };
             if tokens.iter().filter(|token| may_chain(token)).count() > MAX_OPERATORS {
                 return Err(format!("the SQL has more than {MAX_OPERATORS} operators"));
             }
+            names_a_statement |= tokens.iter().any(may_start_a_statement);
             let is_blank = |part: &[Token]| part.iter().all(|token| matches!(token, Token::Whitespace(_)));
             let parts = tokens.split(|token| *token == Token::SemiColon).filter(|part| !is_blank(part)).count();
             match Parser::new(dialect).with_tokens(tokens).parse_statements() {
@@ -66,6 +70,9 @@ impl Sql {
         if sql.statements == 0 || unparsed > sql.statements {
             return Err("the SQL could not be parsed; write plain, standard statements".into());
         }
+        if names_a_statement && sql.kinds.iter().all(|kind| *kind == "read") {
+            sql.kinds.insert("other");
+        }
         Ok(sql)
     }
 
@@ -79,7 +86,9 @@ impl Sql {
     }
 
     fn note_function(&mut self, name: &ObjectName) {
-        if among(&last_name(name), ACTING_FUNCTIONS) {
+        // PostgreSQL reads escapes in a name written as `U&"..."`.
+        let name = last_name(name);
+        if among(&name, ACTING_FUNCTIONS) || name.contains('\\') {
             self.kinds.insert("other");
         }
     }
@@ -96,6 +105,12 @@ impl Sql {
             _ => {}
         }
     }
+}
+
+/// SQL Server needs no `;`, so it runs the last part of `SELECT 1 DELETE FROM t`, which the parser takes for an alias.
+fn may_start_a_statement(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if word.quote_style.is_none()
+        && ["delete", "shutdown", "reconfigure"].iter().any(|verb| word.value.eq_ignore_ascii_case(verb)))
 }
 
 fn may_chain(token: &Token) -> bool {

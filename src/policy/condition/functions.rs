@@ -7,11 +7,12 @@ use chrono::{DateTime, Datelike, FixedOffset, NaiveDateTime, TimeDelta, Timelike
 use rust_decimal::Decimal;
 use url::Url;
 
-use super::value::{OUT_OF_RANGE, Outcome, Val};
+use super::value::{OUT_OF_RANGE, Outcome, Val, settle};
 use crate::policy::path;
 use crate::policy::sql::Sql;
 use crate::redact;
 use crate::units::Span;
+use crate::wire::strict;
 
 type Run = for<'a> fn(&[Val<'a>]) -> Outcome<'a>;
 
@@ -66,7 +67,7 @@ pub(super) static ALL: &[Function] = &[
     Function { cost: 2, ..plain("any_path_inside", 2, any_path_inside) },
     plain("url_host", 1, |v| Ok(Val::Text(host(&url(v[0].text()?)?)?.into()))),
     plain("url_scheme", 1, |v| Ok(Val::Text(url(v[0].text()?)?.scheme().to_owned().into()))),
-    plain("host_in", 2, |v| Ok(Val::Bool(host_in(&bare_host(v[0].text()?)?, &v[1].one_or_more_texts()?)))),
+    plain("host_in", 2, |v| host_in(&bare_host(v[0].text()?)?, &v[1].one_or_more_texts()?).map(Val::Bool)),
     plain("host_is_private", 1, |v| Ok(Val::Bool(is_private(&bare_host(v[0].text()?)?)))),
     on_sql("sql_kind", |v| Ok(Val::Text(Sql::read(v[0].text()?)?.kind()?.into()))),
     on_sql("sql_kinds", |v| Ok(Val::texts(Sql::read(v[0].text()?)?.kinds))),
@@ -117,7 +118,12 @@ fn local(values: &[Val<'_>]) -> Result<NaiveDateTime, String> {
 
 fn any_path_inside<'a>(values: &[Val<'a>]) -> Outcome<'a> {
     let folders = path::Folders::new(&values[1].one_or_more_texts()?);
-    Ok(Val::Bool(any_text(&values[0], &|text| folders.may_hold(text))))
+    // Some servers open a list or an object that was sent as a string.
+    let opened = |text: &str| {
+        let inner = text.trim_start().starts_with(['[', '{']).then(|| strict::value(text).ok()).flatten();
+        inner.is_some_and(|inner| Val::of(&inner).is_ok_and(|inner| any_text(&inner, &|text| folders.may_hold(text))))
+    };
+    Ok(Val::Bool(any_text(&values[0], &|text| folders.may_hold(text) || opened(text))))
 }
 
 /// Whether any string or key, at any depth, passes the test.
@@ -159,11 +165,15 @@ fn bare_host(text: &str) -> Result<String, String> {
     host.map_err(|_| "the string is not a host name; for a URL, use url_host() first".into())
 }
 
-fn host_in(host: &str, domains: &[String]) -> bool {
-    let within = |domain: &String| {
-        host.strip_suffix(&domain.to_lowercase()).is_some_and(|sub| sub.is_empty() || sub.ends_with('.'))
+/// A domain that no host could equal is an error, or a deny rule that names it would never match.
+fn host_in(host: &str, domains: &[String]) -> Result<bool, String> {
+    let within = |domain: &String| match bare_host(domain) {
+        Ok(domain) if !domain.contains('*') && !domain.starts_with('.') => {
+            Ok(host.strip_suffix(&domain).is_some_and(|sub| sub.is_empty() || sub.ends_with('.')))
+        }
+        _ => Err("the rule must give each domain as in example.com, which covers its subdomains".to_owned()),
     };
-    domains.iter().any(within)
+    settle(domains.iter().map(within), true)
 }
 
 fn is_private(host: &str) -> bool {
@@ -190,7 +200,7 @@ fn is_exact(value: &Val<'_>) -> Result<bool, String> {
             let text = text.trim();
             text.contains(char::is_alphanumeric)
                 && !text.starts_with('-')
-                && !text.contains(|c: char| "*%?,[]{}|".contains(c) || c.is_control())
+                && !text.contains(|c: char| "*%?,;[]{}|".contains(c) || c.is_control())
                 && !["all", "any", "_all", "null", "none", "undefined"]
                     .iter()
                     .any(|word| text.eq_ignore_ascii_case(word))

@@ -200,7 +200,18 @@ pub(super) fn member<'a>(members: &'a Map<String, Value>, name: &str) -> Result<
             found = Some(value);
         } else if same_ignoring_case(key, name) {
             return Err("a field's name differs only by case from the one that the rule reads".into());
+        } else if same_words(key, name) {
+            return Err("a field's name is another spelling of the one that the rule reads".into());
         }
     }
     Ok(found)
+}
+
+/// Protobuf's JSON and pydantic's aliases take `dryRun` for `dry_run`. A leading mark counts: `_id` is not `id`.
+fn same_words(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        let kept = name.bytes().enumerate().filter(|(at, byte)| *at == 0 || !matches!(byte, b'_' | b'-'));
+        kept.map(|(_, byte)| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
 }

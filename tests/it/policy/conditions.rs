@@ -144,6 +144,23 @@ fn a_path_is_inside_only_if_every_reading_agrees() {
 }
 
 #[test]
+fn no_spelling_hides_a_path_a_field_or_a_domain() {
+    let padded = format!("{}/etc/x", "/.".repeat(20_000));
+    let inside = ["../../etc/x", "etc/x", "~/.ssh/id", ".ssh", r#"["/etc/x"]"#, &padded].map(|path| (path, YES));
+    check_each("any_path_inside(args, ['/etc', '/home/a/.ssh'])", &inside);
+    check_each("any_path_inside(args, '/etc')", &[("etc", NO), ("/srv/etc/x", NO), (&"and/or etc ".repeat(9000), NO)]);
+    check(&[
+        ("args.x.?force_push.orValue(false)", json!({ "forcePush": true }), ERROR),
+        ("args.x.?forcePush.orValue(false)", json!({ "force-push": true }), ERROR),
+        ("has(args.x.id)", json!({ "_id": 1 }), NO),
+        ("host_in(args.x, '*.example.com')", json!("a.example.com"), ERROR),
+        ("host_in(args.x, 'https://example.com')", json!("example.com"), ERROR),
+        ("host_in(args.x, 'Bücher.example.')", json!("xn--bcher-kva.example"), YES),
+        ("is_exact(args.x)", json!("a;b"), NO),
+    ]);
+}
+
+#[test]
 fn hosts_are_parsed_not_matched() {
     check_each(
         "host_in(url_host(args.x), 'example.com')",
