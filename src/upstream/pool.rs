@@ -6,12 +6,14 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::Stream;
+use futures_util::task::AtomicWaker;
 use http::{Request, Response};
 use http_body::Body as _;
 use http_body_util::Full;
@@ -51,6 +53,29 @@ pub struct Pool {
 struct Connection {
     sender: http1::SendRequest<Full<Bytes>>,
     driver: Option<Driver>,
+    bell: Arc<Bell>,
+    /// Rings the bell.
+    waker: Waker,
+}
+
+/// Wakes the task that is using the connection, except while that task is handing work to hyper's channels. It is
+/// about to drive the connection anyway, and a wake-up would have it poll everything once more for nothing.
+#[derive(Default)]
+struct Bell {
+    task: AtomicWaker,
+    muted: AtomicBool,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.muted.load(Ordering::SeqCst) {
+            self.task.wake();
+        }
+    }
 }
 
 /// A response body. Read to its end, it returns its connection to the pool.
@@ -87,6 +112,7 @@ impl Pool {
                 Some(connection) => connection,
                 None => Box::pin(self.connect()).await?,
             };
+            connection.mute();
             let mut response = std::pin::pin!(connection.sender.try_send_request(request));
             let response = poll_fn(|cx| {
                 connection.drive(cx);
@@ -110,7 +136,10 @@ impl Pool {
     fn take_idle(&self, cx: &mut Context<'_>) -> Option<Box<Connection>> {
         loop {
             let (since, mut connection) = self.idle.lock().pop()?;
-            connection.drive(cx);
+            // One that the server has closed is found out when it is next driven, and hands the request back.
+            if !connection.sender.is_ready() {
+                connection.drive(cx);
+            }
             if connection.driver.is_some() && connection.sender.is_ready() && since.elapsed() < MAX_IDLE_TIME {
                 return Some(connection);
             }
@@ -127,7 +156,8 @@ impl Pool {
             };
             let handshake = http1::Builder::new().max_buf_size(READ_BUFFER).handshake(TokioIo::new(socket));
             let (sender, driver) = handshake.await.map_err(io::Error::other)?;
-            io::Result::Ok(Box::new(Connection { sender, driver: Some(driver) }))
+            let bell = Arc::new(Bell::default());
+            io::Result::Ok(Box::new(Connection { sender, driver: Some(driver), waker: bell.clone().into(), bell }))
         };
         match tokio::time::timeout(CONNECT_TIMEOUT, connecting).await {
             Ok(connected) => connected.map_err(|error| Failure::unsent(format!("it can't be reached: {error}"))),
@@ -139,9 +169,17 @@ impl Pool {
 impl Connection {
     /// Does all the reading and writing that can be done now. Errors surface in the response or its body.
     fn drive(&mut self, cx: &mut Context<'_>) {
-        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(cx).is_ready()) {
+        self.bell.task.register(cx.waker());
+        self.bell.muted.store(false, Ordering::SeqCst);
+        let mut cx = Context::from_waker(&self.waker);
+        if self.driver.as_mut().is_some_and(|driver| Pin::new(driver).poll(&mut cx).is_ready()) {
             self.driver = None;
         }
+    }
+
+    /// The connection must be driven again before its task waits for it.
+    fn mute(&self) {
+        self.bell.muted.store(true, Ordering::SeqCst);
     }
 }
 
@@ -153,6 +191,8 @@ impl Stream for Body {
         let mut unwoken = Context::from_waker(Waker::noop());
         let mut driven = false;
         loop {
+            // After a drive the body may still be empty, and then the socket's wake-up must get through.
+            self.connection.iter().filter(|_| !driven).for_each(|connection| connection.mute());
             match Pin::new(&mut self.incoming).poll_frame(&mut unwoken) {
                 Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
                     Ok(data) => return Poll::Ready(Some(Ok(data))),
@@ -181,6 +221,7 @@ impl Body {
         let (Some(connection), Some(idle)) = (self.connection.take(), self.idle.upgrade()) else { return };
         let mut idle = idle.lock();
         if connection.driver.is_some() && idle.len() < MAX_IDLE_CONNECTIONS {
+            connection.bell.task.take();
             idle.push((Instant::now(), connection));
         }
     }
