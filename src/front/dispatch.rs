@@ -1,7 +1,7 @@
 //! The life of one client message. The gate decides; whatever it needs from a socket is fetched here.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode};
 
@@ -10,12 +10,20 @@ use super::{Gateway, hold, listing, relay};
 use crate::gate::{Call, Failure, Inbound, Next, Refusal, Reply};
 use crate::results::Message;
 
+/// A key that is over its rate waits this long to hear so. Refused at full speed, its flood would slow other keys.
+const LIMITED_PAUSE: Duration = Duration::from_millis(10);
+
 pub(super) async fn run(gateway: Arc<Gateway>, inbound: Inbound, out: Outbox) {
     let gate = gateway.gate();
     let reply = match gate.read(inbound, gateway.config()).await {
         Ok(mut call) => match pass(&gateway, &mut call, &out).await {
             Ok(()) => return,
-            Err(refusal) => Box::pin(gate.refuse(&mut call, &refusal)).await,
+            Err(refusal) => {
+                if let Refusal::RateLimited { rule: None, wait, .. } = refusal {
+                    Box::pin(tokio::time::sleep(wait.min(LIMITED_PAUSE))).await;
+                }
+                Box::pin(gate.refuse(&mut call, &refusal)).await
+            }
         },
         Err(reply) => reply,
     };
@@ -41,7 +49,7 @@ async fn pass(gateway: &Gateway, call: &mut Call, out: &Outbox) -> Result<(), Re
             }
             // The last moment at which a caller who has left can be spared the call.
             Next::Send(_) if is_unwanted(call, out) => return Err(Refusal::Withdrawn),
-            Next::Send(cleared) => return relay::run(gateway, link, call, cleared, out).await,
+            Next::Send(cleared) => return Box::pin(relay::run(gateway, link, call, cleared, out)).await,
         }
         call.waited += paused.elapsed();
         // Judging it again could open an approval, use up a grant or collect a kept result, all for nobody.

@@ -1,5 +1,6 @@
 //! Sends a cleared request and carries what comes back to the client, message by message.
 
+use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use http::{HeaderMap, StatusCode};
@@ -57,14 +58,17 @@ pub(super) async fn run(
 
 impl Relay<'_> {
     async fn carry(&mut self, cleared: Cleared) -> Result<(), Short> {
-        let response = self.watch.until(self.link.send(cleared, &self.call.config.masker)).await??;
+        let response = self.watch.until(Box::pin(self.link.send(cleared, &self.call.config.masker))).await??;
         let Response { status, headers, streams, mut events } = response;
-        let headers = self.headers_for_client(&headers);
+        let headers = self.headers_for_client(headers);
         if streams {
             self.out.open(headers);
-            return self.stream(events).await;
+            if self.call.method().is_standing() {
+                self.call.compact();
+            }
+            return self.stream(&mut events).await;
         }
-        let message = match self.watch.until(events.next()).await? {
+        let message = match self.watch.until(pin!(events.next())).await? {
             Some(event) => event.map_err(broken)?.message.filter(|message| !message.is_empty()),
             None => None,
         };
@@ -79,14 +83,14 @@ impl Relay<'_> {
         Ok(())
     }
 
-    async fn stream(&mut self, mut events: Events) -> Result<(), Short> {
+    async fn stream(&mut self, events: &mut Events) -> Result<(), Short> {
         let awaits_response = self.call.request_id().is_some() || self.call.origin.is_some();
         loop {
             let next = async {
                 self.out.room().await;
                 events.next().await
             };
-            let Some(event) = self.watch.until(next).await? else { break };
+            let Some(event) = self.watch.until(pin!(next)).await? else { break };
             let mut event = event.map_err(broken)?;
             match event.message.take() {
                 Some(message) if awaits_response && matches!(message.head().kind, Kind::Result | Kind::Error) => {
@@ -96,7 +100,7 @@ impl Relay<'_> {
                     self.linger(events).await;
                     return Ok(());
                 }
-                Some(message) => event.message = Some(answer::aside(self.gate, self.call, message).await),
+                Some(message) => event.message = Some(Box::pin(answer::aside(self.gate, self.call, message)).await),
                 None => {}
             }
             if event.frame.id().is_some() && self.call.era() == Era::Legacy && !self.out.is_over() {
@@ -116,7 +120,7 @@ impl Relay<'_> {
     }
 
     /// After the response, only comments and notifications mean anything.
-    async fn linger(&mut self, mut events: Events) {
+    async fn linger(&mut self, events: &mut Events) {
         let rest = async {
             while let Some(Ok(mut event)) = events.next().await {
                 match event.message.take() {
@@ -152,7 +156,7 @@ impl Relay<'_> {
     async fn conclude(&mut self, message: Message) -> Result<Message, Refusal> {
         let arrival =
             answer::Arrival { time: self.sent.elapsed(), out: self.out, cancelled: self.watch.was_cancelled() };
-        answer::respond(self.gate, self.link, self.call, message, arrival).await
+        Box::pin(answer::respond(self.gate, self.link, self.call, message, arrival)).await
     }
 
     /// An HTTP reply that holds no response: right for a notification, and otherwise the transport's own error.
@@ -211,9 +215,9 @@ impl Relay<'_> {
         Ok(())
     }
 
-    fn headers_for_client(&self, upstream: &HeaderMap) -> HeaderMap {
+    fn headers_for_client(&self, upstream: HeaderMap) -> HeaderMap {
         let mut relayed = HeaderMap::with_capacity(4);
-        for (name, value) in upstream {
+        for (name, value) in &upstream {
             if name == headers::SESSION {
                 relayed.extend(self.gate.seal_session(self.call, value).map(|sealed| (name.clone(), sealed)));
             } else if name.as_str().starts_with("mcp-") || RELAYED.contains(&name.as_str()) {

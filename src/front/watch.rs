@@ -1,7 +1,6 @@
 //! What can end the wait for an upstream, and which of those ends this request heeds.
 
 use std::future::pending;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,8 +71,8 @@ impl<'a> Watch<'a> {
         self.cancelled
     }
 
-    pub async fn until<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Stop> {
-        let mut work = pin!(work);
+    /// `work` comes pinned, since pinning it here would keep a second copy in every open stream.
+    pub async fn until<T>(&mut self, mut work: impl Future<Output = T> + Unpin) -> Result<T, Stop> {
         let silent = (!self.standing).then(|| Instant::now() + self.timeout);
         let shutdown = if self.standing { &self.gateway.draining } else { &self.gateway.abandoning };
         loop {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use super::cancel::Open;
@@ -235,6 +235,13 @@ impl Call {
     /// Whether a `notifications/cancelled` with this request's id can only have meant this request.
     pub fn has_own_ids(&self) -> bool {
         self.session().is_some() || self.mirror == Mirror::Derive
+    }
+
+    /// For a request that will stay long. Its headers are slices of the connection's whole read buffer; copies let
+    /// that go.
+    pub fn compact(&mut self) {
+        let copy = |(name, value): (&HeaderName, &HeaderValue)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?));
+        Arc::make_mut(&mut self.request).headers = self.headers().iter().filter_map(copy).collect();
     }
 
     pub(super) fn observes(&self) -> bool {

@@ -42,6 +42,7 @@ impl Gate {
         let caller = call.caller();
         let place = self.place(Space::Holds, &caller.key, "calls held at once", call.config.plan(&caller.plan).held)?;
         call.permit = None;
+        call.compact();
         Ok(place)
     }
 

@@ -46,6 +46,10 @@ impl Gate {
             return Ok(next);
         }
         let cleared = self.clear(call).await?;
+        // The store and the disk may have taken long enough for a freeze to begin.
+        if call.method() == Method::ToolsCall && call.class != Some(Class::Read) {
+            self.freezes.check(&call.caller().key, &call.upstream().name).await?;
+        }
         if let Some(signal) = call.cancellation().filter(|_| call.persistence() != super::Persistence::Repeatable) {
             signal.pass_upstream();
         }
@@ -126,7 +130,10 @@ impl Gate {
         call.known = None;
         match self.tools.look_up(call, name) {
             Lookup::Fetch => return Ok(None),
-            Lookup::Found(known) => call.known = Some(known),
+            Lookup::Found(known) => {
+                known.report_schema(&call.upstream().name);
+                call.known = Some(known);
+            }
             Lookup::Unlistable(cause) => *doubt = Some(cause),
             Lookup::Absent if call.config.policy.names_exactly(&call.upstream().name, name) => {}
             Lookup::Absent => {

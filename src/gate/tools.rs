@@ -1,7 +1,7 @@
 //! What each upstream's tools are, from its own lists. A session may have a list of its own.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
@@ -56,6 +56,8 @@ pub struct List(HashMap<String, Arc<Known>>);
 pub(super) struct Known {
     pub tool: Tool,
     pub label: OnceLock<String>,
+    /// Whether a schema that won't compile has been looked for and reported.
+    pub checked: Once,
     pub pin: Mutex<Pin>,
 }
 
@@ -85,6 +87,16 @@ pub(super) enum Lookup {
 }
 
 impl Known {
+    /// On the first call, since schemas compile only when they are needed.
+    pub fn report_schema(&self, upstream: &str) {
+        self.checked.call_once(|| {
+            if let Some(problem) = self.tool.schema_problem() {
+                let tool = self.tool.name.as_str();
+                tracing::warn!(upstream, tool, problem, "the input schema does not compile, so only rules check this tool");
+            }
+        });
+    }
+
     pub fn is_changed(&self) -> bool {
         self.pin.lock().state != PinState::Accepted
     }
@@ -239,7 +251,7 @@ impl Gate {
             }
             let pin =
                 Mutex::new(Pin { state: observed.state, floor: observed.floor.max(tool.class()), outdated: false });
-            list.insert(tool.name.clone(), Arc::new(Known { tool, label: OnceLock::new(), pin }));
+            list.insert(tool.name.clone(), Arc::new(Known { tool, label: OnceLock::new(), checked: Once::new(), pin }));
         }
         let events = changes.into_iter().map(|(action, details)| self.journal.event("gateway", action, details));
         futures_util::future::try_join_all(events).await.map_err(Refusal::unavailable)?;

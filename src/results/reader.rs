@@ -92,7 +92,8 @@ impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Reader<S> {
             (self.chunk, self.at) = (Bytes::new(), 0);
             let read = std::mem::take(&mut self.read_this_turn);
             if read >= TURN {
-                context.waker().wake_by_ref();
+                // Unlike a plain wake-up, this lets the runtime look at other sockets first.
+                let _ = std::pin::pin!(tokio::task::yield_now()).poll(context);
                 return Poll::Pending;
             }
             let Some(chunk) = ready!(self.source.poll_next_unpin(context)) else {

@@ -9,7 +9,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use smallvec::SmallVec;
 
-use super::json::{self, Members, Str};
+use super::json::{self, Str};
+use super::scan::{self, Kind, Scanner};
 use crate::text;
 
 /// The deepest nesting of objects and arrays in one message.
@@ -30,34 +31,48 @@ pub fn value(text: &str) -> serde_json::Result<Value> {
 /// A digest of text that passed [`check`], blind to key order, whitespace and how strings are escaped.
 /// Numbers count as written, since servers read `1` and `1.0`, or two long integers, differently.
 pub fn digest(text: &str) -> [u8; 32] {
-    let mut hash = Sha256::new();
-    absorb(text.trim(), &mut hash);
-    hash.finalize().into()
+    let bytes = [text.as_bytes(), b" "].concat();
+    let (mut scanner, mut level, mut outer) = (Scanner::new(0, 0), Level::default(), Vec::new());
+    while let Some(token) = scanner.next(&bytes) {
+        match token.kind {
+            Kind::Object | Kind::Array => outer.push(std::mem::take(&mut level)),
+            Kind::End => {
+                let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());
+                level.add(bytes[token.start as usize], &inner.digest());
+            }
+            Kind::Key => {
+                level.members.push(level.parts.len());
+                level.add(b':', &scan::inside(scanner.text(&bytes)));
+            }
+            Kind::String => level.add(b'"', &scan::inside(scanner.text(&bytes))),
+            Kind::Scalar => level.add(b'#', scanner.text(&bytes)),
+        }
+    }
+    level.digest()
 }
 
-fn absorb(text: &str, hash: &mut Sha256) {
-    let mut tagged = |tag: u8, length: usize, bytes: &[u8]| {
-        hash.update([tag]);
-        hash.update((length as u64).to_le_bytes());
-        hash.update(bytes);
-    };
-    match text.as_bytes().first() {
-        Some(b'{') if let Some(members) = Members::of(text) => {
-            let mut members: Vec<_> = members.iter().collect();
-            members.sort_unstable();
-            tagged(b'{', members.len(), &[]);
-            for (key, value) in members {
-                hash.update((key.len() as u64).to_le_bytes());
-                hash.update(key);
-                absorb(value, hash);
-            }
-        }
-        Some(b'[') if let Some(items) = json::items(text) => {
-            tagged(b'[', items.len(), &[]);
-            items.into_iter().for_each(|item| absorb(item, hash));
-        }
-        Some(b'"') if let Some(string) = json::string(text) => tagged(b'"', string.len(), string.as_bytes()),
-        _ => tagged(b'#', text.len(), text.as_bytes()),
+/// An open object or array. What it holds of an inner one is a digest, so the whole takes one pass.
+#[derive(Default)]
+struct Level {
+    /// Each key and value as a tag, a length and its bytes.
+    parts: Vec<u8>,
+    /// Where each of an object's members starts.
+    members: Vec<usize>,
+}
+
+impl Level {
+    fn add(&mut self, tag: u8, bytes: &[u8]) {
+        self.parts.push(tag);
+        self.parts.extend((bytes.len() as u32).to_le_bytes());
+        self.parts.extend(bytes);
+    }
+
+    fn digest(self) -> [u8; 32] {
+        let borders = || self.members.iter().copied();
+        let ranges = [0].into_iter().chain(borders()).zip(borders().chain([self.parts.len()]));
+        let mut members: Vec<_> = ranges.map(|(start, end)| &self.parts[start..end]).collect();
+        members.sort_unstable();
+        members.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize().into()
     }
 }
 
@@ -246,6 +261,10 @@ mod tests {
     fn digests_ignore_spelling_but_not_digits() {
         assert_eq!(digest(r#"{"a":[1,"é"],"b":{}}"#), digest(r#" { "b": { }, "\u0061": [ 1, "\u00e9" ] } "#));
         assert_ne!(digest("[123456789012345678901234567890]"), digest("[123456789012345678901234567891]"));
+        assert_ne!(digest("[]"), digest("{}"));
+        assert_ne!(digest("[1,2]"), digest("[2,1]"));
+        assert_ne!(digest("1"), digest("2"));
+        assert_ne!(digest(r#"{"a":1,"b":2}"#), digest(r#"{"a":2,"b":1}"#));
         assert_ne!(digest(r#"["1"]"#), digest("[1]"));
         assert_ne!(digest(r#"[["a"],"b"]"#), digest(r#"[["a","b"]]"#));
     }

@@ -8,6 +8,7 @@ mod audit;
 mod console;
 mod gateway;
 mod laptop;
+mod manual;
 mod oauth;
 mod observability;
 mod policy;

@@ -18,7 +18,9 @@ use crate::text;
 use crate::units::{Span, Time};
 use crate::wire::strict;
 
+// Elsewhere `--file` takes several paths; here it would swallow the tool.
 #[derive(clap::Args)]
+#[command(mut_arg("file", |file| file.num_args(1)))]
 pub struct Args {
     /// A tool's name, or `upstream/tool`
     tool: String,

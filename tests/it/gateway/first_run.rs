@@ -21,7 +21,7 @@ async fn the_demo_shows_four_kinds_of_call_and_its_advice_works() {
         shown
     };
     let shown = read_until("Ctrl-C").await;
-    for seen in ["| vid_1", "result_id", "over the rate limit of 2/min"] {
+    for seen in ["| vid_1", "result_id", "/enter?link=", "over the rate limit of 2/min"] {
         assert!(shown.contains(seen), "{seen} is not in:\n{shown}");
     }
     let find = |pattern: &str| regex::Regex::new(pattern).unwrap().captures(&shown).unwrap()[1].to_owned();

@@ -73,3 +73,14 @@ async fn a_tool_that_changes_while_held_is_not_released() {
     assert_eq!(held.finish().await.outcome(), "declined");
     assert!(upstream.seen("delete_note").is_empty());
 }
+
+#[tokio::test]
+async fn a_schema_that_will_not_compile_is_reported_once_and_rules_still_apply() {
+    let upstream = Upstream::start().await;
+    upstream.add_tool(json!({ "name": "create_odd", "inputSchema": { "type": "object", "required": 7 } }));
+    let gateway = Gateway::start(&upstream, "rules: [{ name: big, when: args.n > 1, action: deny }]").await;
+    let client = gateway.client(Era::Modern);
+    assert_eq!(client.call("create_odd", json!({ "n": 1 })).await.outcome(), "ok");
+    assert_eq!(client.call("create_odd", json!({ "n": 2 })).await.outcome(), "denied");
+    assert_eq!(gateway.stderr().matches("does not compile").count(), 1);
+}
