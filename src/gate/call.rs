@@ -240,7 +240,9 @@ impl Call {
     /// For a request that will stay long. Its headers are slices of the connection's whole read buffer; copies let
     /// that go.
     pub fn compact(&mut self) {
-        let copy = |(name, value): (&HeaderName, &HeaderValue)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?));
+        let copy = |(name, value): (&HeaderName, &HeaderValue)| {
+            Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        };
         Arc::make_mut(&mut self.request).headers = self.headers().iter().filter_map(copy).collect();
     }
 

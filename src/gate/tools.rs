@@ -92,7 +92,12 @@ impl Known {
         self.checked.call_once(|| {
             if let Some(problem) = self.tool.schema_problem() {
                 let tool = self.tool.name.as_str();
-                tracing::warn!(upstream, tool, problem, "the input schema does not compile, so only rules check this tool");
+                tracing::warn!(
+                    upstream,
+                    tool,
+                    problem,
+                    "the input schema does not compile, so only rules check this tool"
+                );
             }
         });
     }

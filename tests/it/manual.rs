@@ -9,7 +9,8 @@ use crate::harness::*;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
+    let pages =
+        fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
     let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
@@ -59,9 +60,20 @@ fn every_link_leads_somewhere() {
             let target = if link[1].is_empty() { path.clone() } else { path.parent().unwrap().join(&link[1]) };
             assert!(target.exists(), "{}: {}", path.display(), &link[0]);
             let Some(anchor) = link.get(2) else { continue };
-            let slug = |heading: &str| heading.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace(['`', ',', ':', '+'], "");
+            let slug = |heading: &str| {
+                heading
+                    .trim_start_matches(['#', ' '])
+                    .to_lowercase()
+                    .replace(' ', "-")
+                    .replace(['`', ',', ':', '+'], "")
+            };
             let text = fs::read_to_string(target).unwrap();
-            assert!(text.lines().any(|line| line.starts_with('#') && slug(line) == anchor.as_str()), "{}: {}", path.display(), &link[0]);
+            assert!(
+                text.lines().any(|line| line.starts_with('#') && slug(line) == anchor.as_str()),
+                "{}: {}",
+                path.display(),
+                &link[0]
+            );
         }
     }
 }
