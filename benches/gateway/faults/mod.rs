@@ -22,6 +22,8 @@ pub async fn run(repeats: usize) -> Result<()> {
     traffic.during(inflict(&mut stage, &traffic, &Fault::ALL, repeats)).await?;
     // A new process would hide a leak, so from the baseline on the gateway is not killed.
     let survivable: Vec<_> = Fault::ALL.into_iter().filter(|&fault| fault != Fault::KillGateway).collect();
+    // Nor is a process that has just started a baseline: its code is not yet paged in, and its caches are empty.
+    traffic.during(inflict(&mut stage, &traffic, &survivable, 1)).await?;
     let baseline = stage.at_rest().await?;
     traffic.during(inflict(&mut stage, &traffic, &survivable, repeats)).await?;
 
