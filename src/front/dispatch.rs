@@ -37,11 +37,18 @@ async fn pass(gateway: &Gateway, call: &mut Call, out: &Outbox) -> Result<(), Re
         let live = gateway.live();
         let link = live.links.get(&call.upstream().name).filter(|_| call.adopt(&live.config));
         let link = link.ok_or_else(|| Failure::misconfigured("it has left the gateway's config, or moved"))?;
-        let next = gate.judge(call).await?;
-        let paused = Instant::now();
-        match next {
-            Next::ListTools => Box::pin(listing::fetch(gate, link, call)).await?,
-            Next::Hold(hold) => Box::pin(hold::wait(gateway, call, hold, out)).await?,
+        // Boxed, like every stage, so that a call that waits keeps the state of its own stage only.
+        match Box::pin(gate.judge(call)).await? {
+            Next::ListTools => {
+                let paused = Instant::now();
+                Box::pin(listing::fetch(gate, link, call)).await?;
+                call.waited += paused.elapsed();
+            }
+            Next::Hold(hold) => {
+                let paused = Instant::now();
+                Box::pin(hold::wait(gateway, call, hold, out)).await?;
+                call.waited += paused.elapsed();
+            }
             Next::Answer(message) => {
                 let status = if message.is_some() { StatusCode::OK } else { StatusCode::ACCEPTED };
                 out.finish(status, HeaderMap::new(), message, call.permit.take());
@@ -51,7 +58,6 @@ async fn pass(gateway: &Gateway, call: &mut Call, out: &Outbox) -> Result<(), Re
             Next::Send(_) if is_unwanted(call, out) => return Err(Refusal::Withdrawn),
             Next::Send(cleared) => return Box::pin(relay::run(gateway, link, call, cleared, out)).await,
         }
-        call.waited += paused.elapsed();
         // Judging it again could open an approval, use up a grant or collect a kept result, all for nobody.
         if is_unwanted(call, out) {
             return Err(Refusal::Withdrawn);

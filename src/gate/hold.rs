@@ -61,7 +61,7 @@ impl Gate {
                 let deadline = call.detach_after().map_or(deadline, |after| call.started + after);
                 let still_running = Refusal::StillRunning { call: running.call_id.clone() };
                 tokio::select! {
-                    ended = running.ended(deadline.into()) => match ended? {
+                    ended = Box::pin(running.ended(deadline.into())) => match ended? {
                         Some(crate::approval::Repeat::Running(_)) => return Err(still_running),
                         _ => None,
                     },

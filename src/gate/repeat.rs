@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::stakes::Stakes;
 use super::{Call, Gate, Hold, Next, Refusal};
 use crate::approval::{Done, MAX_REPLY, Repeat, SPENT_FOR};
 use crate::audit::Note;
@@ -30,7 +31,13 @@ impl Gate {
         let digest = call.stakes().digest;
         match self.repeats.find(&call.caller().key, &digest, chrono::Utc::now()).await? {
             Some(repeat) => self.repeat(call, repeat).await.map(Some),
-            None => Ok(None),
+            // Without `dedupe` a result is given once, so another retry has it. This one came to collect, not to run.
+            None => match call.stakes() {
+                Stakes { joined: Some(joined), dedupe: None, approval, .. } => {
+                    Err(Refusal::AlreadySent { call: joined.clone(), approval: approval.clone(), running: false })
+                }
+                _ => Ok(None),
+            },
         }
     }
 
@@ -73,7 +80,10 @@ impl Gate {
         let approval = stakes.approval.clone();
         let sent = |running| Refusal::AlreadySent { call: earlier.clone(), approval: approval.clone(), running };
         let done = match repeat {
-            Repeat::Running(running) if joins => return Ok(Next::Hold(Hold::for_repeat(running))),
+            Repeat::Running(running) if joins => {
+                call.stakes().joined = Some(earlier);
+                return Ok(Next::Hold(Hold::for_repeat(running)));
+            }
             Repeat::Running(_) => return Err(sent(true)),
             Repeat::Lost { .. } => return Err(sent(false)),
             Repeat::Done(done) => done,

@@ -34,6 +34,8 @@ pub(super) struct Stakes {
     pub gated: bool,
     pub dedupe: Option<Duration>,
     pub detach_after: Option<Duration>,
+    /// The identical call that this one has waited for.
+    pub joined: Option<String>,
     pub release: Option<Release>,
     pub lead: Option<Lead>,
     pub reservation: Option<Reservation>,

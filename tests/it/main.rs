@@ -15,5 +15,6 @@ mod policy;
 mod results;
 mod staging;
 mod state;
+mod stored;
 mod tls;
 mod transports;

@@ -207,3 +207,18 @@ async fn a_probe_gets_the_upstreams_own_refusal() {
     let probe = client.request("server/discover", json!({})).await;
     assert_eq!((probe.status.as_u16(), probe.raw.as_str()), (400, REFUSAL));
 }
+
+#[tokio::test]
+async fn retries_that_wait_for_a_detached_call_never_run_it_again() {
+    let upstream = Upstream::start().await;
+    let opened = feed(&upstream, "create_note");
+    let gateway = Gateway::start(&upstream, "rules: [{ name: slow, tools: [create_note], detach_after: 20s }]").await;
+    let client = gateway.client(Era::Modern);
+    let first = client.open_call("create_note", json!({})).await;
+    let (seen, sender) = opened().await;
+    let retry = client.open_call("create_note", json!({})).await;
+    sender.send(Ok(format!("data: {}\n\n", seen.response(text_result("done"))))).unwrap();
+    assert_eq!(first.finish().await.text(), "done");
+    assert!(retry.finish().await.text().contains("ran or may have run"));
+    assert_eq!(upstream.seen("create_note").len(), 1);
+}

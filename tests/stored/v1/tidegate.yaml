@@ -1,0 +1,9 @@
+upstreams:
+  studio:
+    command: [tidegate, demo, --stdio]
+capture: true
+approvals: { hold: 100ms }
+rules:
+  - name: render-seconds
+    tools: [create_render]
+    budget: { sum: args.seconds, max: 100, window: 36000d }
