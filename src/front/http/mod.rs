@@ -57,7 +57,8 @@ pub async fn serve(gateway: Arc<Gateway>, listener: Listener) {
         let front = front.clone();
         tower::service_fn(move |request| {
             let front = front.clone();
-            async move { Ok::<_, Infallible>(front.handle(peer.ip(), request).await) }
+            // Boxed, or hyper would keep room for it for as long as the connection lasts.
+            Box::pin(async move { Ok::<_, Infallible>(front.handle(peer.ip(), request).await) })
         })
     };
     listener.serve(service_for, gateway.draining()).await;

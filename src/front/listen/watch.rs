@@ -48,7 +48,8 @@ impl Activity {
     /// Resolves when the connection has outstayed one of its timeouts.
     pub async fn lapse(&self, limits: &Limits) -> Lapse {
         let (header, idle) = (limits.header_timeout.0, limits.idle_timeout.0);
-        let step = (header.min(idle) / 4).max(Duration::from_millis(10));
+        let short = (header.min(idle) / 4).max(Duration::from_millis(10));
+        let mut step = short;
         let [mut resting, mut sending, mut stalled] = [Duration::ZERO; 3];
         loop {
             tokio::time::sleep(step).await;
@@ -64,6 +65,8 @@ impl Activity {
                 () if resting > idle => return Lapse::Idle,
                 () => {}
             }
+            // Thousands of streams may be open and quiet, and only a stalled reader is looked for in those.
+            step = if self.open.load(Relaxed) > 0 && !blocked { short * 4 } else { short };
         }
     }
 }
