@@ -52,8 +52,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let server = Server::start(Source { path: Some(path.clone()), overrides }, tracing::Level::WARN).await?;
     let key = create_key(&server.gateway, NewKey::named("demo-agent")).await?;
     let script = script::Script::new(&server, &key, &path)?;
+    let gateway = server.gateway.clone();
     tokio::spawn(async move {
-        if let Err(error) = script.play().await {
+        if let Err(error) = script.play().await
+            && !gateway.is_leaving()
+        {
             output::note(format!("The scripted client stopped: {error:#}"));
         }
     });
