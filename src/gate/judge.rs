@@ -212,8 +212,7 @@ pub(super) fn standing(call: &Call, name: &str, known: Option<&Known>) -> (Class
     let accepted = match known.map(|known| *known.pin.lock()) {
         Some(pin) if pin.state == PinState::Accepted => true,
         Some(pin) => {
-            // With no definition, the class is what `classify` says, and otherwise the highest.
-            class = class.max(pin.floor.min(policy.class_of(&upstream.name, name, None).0));
+            class = policy.kept_class(&upstream.name, name, class, pin.floor).unwrap_or(class);
             false
         }
         None => policy.names_exactly(&upstream.name, name),

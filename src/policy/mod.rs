@@ -87,6 +87,11 @@ impl Policy {
         }
     }
 
+    /// The `floor` that a changed tool keeps in place of its `class`, if that is higher. `classify` outranks it.
+    pub fn kept_class(&self, upstream: &str, name: &str, class: Class, floor: Class) -> Option<Class> {
+        (floor > class && self.classified(upstream, name).is_none()).then_some(floor)
+    }
+
     /// The class that `classify` gives the tool, if it names it.
     pub fn classified(&self, upstream: &str, name: &str) -> Option<Class> {
         self.about(upstream, name).class

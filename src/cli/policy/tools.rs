@@ -97,11 +97,10 @@ pub(super) async fn pins(listed: &Listed, upstream: &str, context: &Context) -> 
 
 impl Row {
     pub fn new(policy: &Policy, upstream: &str, tool: &Tool, pin: Option<&Pin>) -> Self {
-        let (class, reason) = match (policy.class_of(upstream, &tool.name, Some(tool)), pin) {
-            ((class, _), Some(pin)) if pin.floor > class && policy.classified(upstream, &tool.name).is_none() => {
-                (pin.floor, "its class before it changed, kept until the change is accepted")
-            }
-            (own, _) => own,
+        let (class, reason) = policy.class_of(upstream, &tool.name, Some(tool));
+        let (class, reason) = match pin.and_then(|pin| policy.kept_class(upstream, &tool.name, class, pin.floor)) {
+            Some(kept) => (kept, "its class before it changed, kept until the change is accepted"),
+            None => (class, reason),
         };
         Self {
             upstream: upstream.to_owned(),

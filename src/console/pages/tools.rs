@@ -74,12 +74,12 @@ pub async fn accept(Extension(visit): Extension<Visit>, Query(seen): Query<Seen>
 impl Listed {
     fn new(pin: Pin, config: &Config) -> Option<Self> {
         let tool = Tool::parse(&pin.definition)?;
-        let class_of = |tool| config.policy.class_of(super::upstream_name(config, &pin.upstream), &pin.name, tool);
-        // With no definition, the class is what `classify` says, which outranks the floor.
-        let ((class, reason), floor) = (class_of(Some(&tool)), pin.floor.min(class_of(None).0));
-        let (class, reason) = match pin.state != PinState::Accepted && floor > class {
-            true => (floor, "its class before the change, until that is accepted".to_owned()),
-            false => (class, reason.to_owned()),
+        let upstream = super::upstream_name(config, &pin.upstream);
+        let (class, reason) = config.policy.class_of(upstream, &pin.name, Some(&tool));
+        let kept = config.policy.kept_class(upstream, &pin.name, class, pin.floor);
+        let (class, reason) = match kept.filter(|_| pin.state != PinState::Accepted) {
+            Some(kept) => (kept, "its class before the change, until that is accepted".to_owned()),
+            None => (class, reason.to_owned()),
         };
         let accepted = pin.accepted.as_deref().and_then(Tool::parse);
         let toned = |line: String| match line.bytes().next() {
