@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::journal::{Shared, Unwritable, Writer};
+use super::queue::{Shared, Unwritable, Writer};
 use super::stream::{self, JOURNAL, Stream};
 use super::{encode, segment};
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Event;
 use super::chain::{self, Head, Kind, Line};
-use super::journal::DISTURBED;
+use super::queue::DISTURBED;
 use super::segment::{self, Segment};
 use super::stream::{EXPIRED, JOURNAL};
 
