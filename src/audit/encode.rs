@@ -14,6 +14,7 @@ use super::{Call, CallId, End, Note};
 use crate::redact::Masker;
 use crate::text;
 use crate::units::Time;
+use crate::wire::json;
 
 /// The longest key, upstream, method, session, rule or id in a record, in bytes.
 const MAX_NAME: usize = 256;
@@ -152,8 +153,8 @@ pub fn needle(name: &str, value: &str) -> Vec<u8> {
 }
 
 fn string(text: &str, out: &mut Vec<u8>) {
-    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
-        out.extend_from_slice(crate::wire::json::quote(text).as_bytes());
+    if json::needs_escapes(text) {
+        out.extend_from_slice(json::quote(text).as_bytes());
     } else {
         out.push(b'"');
         out.extend_from_slice(text.as_bytes());

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{Era, MODERN_VERSION, Method, code, meta};
 use crate::text;
 use crate::wire::json::{self, Members};
-use crate::wire::strict;
+use crate::wire::strict::{self, Flaw};
 
 /// The largest message that a client may send.
 pub const MAX_MESSAGE: usize = 16 << 20;
@@ -145,11 +145,12 @@ impl Message {
 impl Parts {
     fn of(text: &str) -> Result<Self, Fault> {
         let invalid = |cause: &str| (code::INVALID_REQUEST, cause.to_owned());
-        strict::check(text).map_err(|error| match error.is_data() {
-            true => invalid(&error.to_string()),
-            false => (code::PARSE, format!("it is not valid JSON: {error}")),
+        let mut levels = [None, None, None];
+        strict::check_along(text, &["params", "_meta"], &mut levels).map_err(|flaw| match flaw {
+            Flaw::Syntax(error) => (code::PARSE, format!("it is not valid JSON: {error}")),
+            flaw => invalid(&flaw.to_string()),
         })?;
-        let Some(envelope) = Members::of(text) else {
+        let [Some(envelope), params, meta] = &mut levels else {
             return Err(invalid(match text.trim_start().starts_with('[') {
                 true => {
                     "it is a batch, and each call must be judged, held and recorded alone; send one message at a time"
@@ -157,7 +158,7 @@ impl Parts {
                 false => "it is not a JSON object",
             }));
         };
-        spelled_exactly(&envelope, ENVELOPE_KEYS)?;
+        spelled_exactly(envelope, ENVELOPE_KEYS)?;
         if envelope.string("jsonrpc").as_deref() != Some("2.0") {
             return Err(invalid("`jsonrpc` must be \"2.0\""));
         }
@@ -190,16 +191,16 @@ impl Parts {
             }
         }
         if method != Method::Response {
-            parts.read_params(text, &envelope.get("params").and_then(Members::of).unwrap_or_default())?;
+            parts.read_params(text, params.get_or_insert_default(), meta.as_ref())?;
         }
         Ok(parts)
     }
 
-    fn read_params(&mut self, text: &str, params: &Members<'_>) -> Result<(), Fault> {
+    fn read_params(&mut self, text: &str, params: &Members<'_>, meta: Option<&Members<'_>>) -> Result<(), Fault> {
         let invalid = |cause: String| (code::INVALID_PARAMS, cause);
         let given = |key| params.get(key).filter(|value| *value != "null");
-        if let Some(meta) = given("_meta").and_then(Members::of) {
-            spelled_exactly(&meta, META_KEYS)?;
+        if let Some(meta) = meta {
+            spelled_exactly(meta, META_KEYS)?;
             self.version = meta.get(meta::VERSION).map(|part| json::span(text, part));
             self.capabilities = meta.get(meta::CAPABILITIES).map(|part| json::span(text, part));
         }

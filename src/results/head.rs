@@ -130,8 +130,7 @@ impl Skim {
 impl Found {
     fn note(&mut self, token: &Token, text: &[u8]) {
         if token.kind == scan::Kind::Key {
-            let plain = token.measure.bytes + 2 == token.end - token.start;
-            self.path[token.depth - 1] = if plain { Key::of(text) } else { Key::of(&escape::decode(text)) };
+            self.path[token.depth - 1] = if token.is_plain() { Key::of(text) } else { Key::of(&escape::decode(text)) };
             return;
         }
         if token.opens() && token.depth < 3 {

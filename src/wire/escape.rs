@@ -181,7 +181,7 @@ fn mixed_block(block: &Block) -> Option<(usize, Measure)> {
 
 /// The number of bytes before the first quote or backslash.
 #[inline]
-fn plain_run(bytes: &[u8]) -> usize {
+pub(super) fn plain_run(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
     let mut at = 0;
     while let Some(word) = bytes[at..].first_chunk() {

@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 
 /// One level of an object: its decoded keys, each with the text of its value.
 #[derive(Debug, Default)]
-pub struct Members<'a>(SmallVec<[(Cow<'a, str>, &'a str); 6]>);
+pub struct Members<'a>(pub(super) SmallVec<[Member<'a>; 6]>);
+
+pub(super) type Member<'a> = (Cow<'a, str>, &'a str);
 
 impl<'a> Members<'a> {
     /// `None` unless `text` is a JSON object.
@@ -45,7 +47,18 @@ pub fn items(text: &str) -> Option<Vec<&str>> {
 
 /// The decoded string, if `text` is one.
 pub fn string(text: &str) -> Option<Cow<'_, str>> {
-    serde_json::from_str::<Str<'_>>(text).ok().map(|string| string.0)
+    let inside = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    match inside.filter(|inside| !needs_escapes(inside)) {
+        Some(plain) => Some(plain.into()),
+        None => serde_json::from_str::<Str<'_>>(text).ok().map(|string| string.0),
+    }
+}
+
+/// Whether `text` differs from its form inside a JSON string.
+#[inline]
+pub fn needs_escapes(text: &str) -> bool {
+    // With no early exit, this compiles to vector instructions.
+    text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
 }
 
 /// `text` as a JSON string.
@@ -97,7 +110,7 @@ pub fn remove(text: &str, path: &[&str]) -> Option<String> {
 }
 
 /// A string that borrows from the input unless it has escapes.
-pub(super) struct Str<'a>(pub Cow<'a, str>);
+struct Str<'a>(Cow<'a, str>);
 
 impl<'de> Deserialize<'de> for Str<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

@@ -7,10 +7,12 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::escape::{Measure, Meter, Stop};
+use super::escape::{self, Measure, Meter, Stop};
 
 /// The deepest nesting that still counts as JSON.
 pub const MAX_DEPTH: usize = 4096;
+/// A string that ends within this many bytes, with no escape, needs no meter.
+const SHORT: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -45,6 +47,11 @@ impl Token {
         self.start + 1..self.end - 1
     }
 
+    /// Whether a key or a string is without escapes.
+    pub fn is_plain(&self) -> bool {
+        self.measure.bytes + 2 == self.end - self.start
+    }
+
     pub fn opens(&self) -> bool {
         matches!(self.kind, Kind::Object | Kind::Array)
     }
@@ -66,8 +73,9 @@ enum Expect {
 #[derive(Debug)]
 pub struct Scanner {
     expect: Expect,
-    /// The closing bracket of each open object and array.
-    closers: SmallVec<[u8; 16]>,
+    /// The closing bracket of the innermost open object or array, and what that was before each was opened.
+    closer: u8,
+    outer: SmallVec<[u8; 16]>,
     /// The offset of the current chunk, and the place in it.
     base: u64,
     at: usize,
@@ -81,13 +89,13 @@ pub struct Scanner {
 impl Scanner {
     /// Counts offsets from `offset`, and can show the first `keep` bytes of any token.
     pub fn new(offset: u64, keep: usize) -> Self {
-        let (closers, meter) = (SmallVec::new(), Meter::default());
-        Self { expect: Expect::Value, closers, base: offset, at: 0, start: offset, meter, held: Vec::new(), keep }
+        let (outer, meter, held) = (SmallVec::new(), Meter::default(), Vec::new());
+        Self { expect: Expect::Value, closer: 0, outer, base: offset, at: 0, start: offset, meter, held, keep }
     }
 
     /// The next token that ends in `chunk`. Pass the same chunk until this gives `None`, then the next one.
     /// A scalar that stands alone ends only at a space, so pass one last.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self, chunk: &[u8]) -> Option<Token> {
         let token = self.step(chunk);
         if token.is_none() {
@@ -131,44 +139,58 @@ impl Scanner {
         self.meter.measure = token.measure;
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, chunk: &[u8]) -> Option<Token> {
-        match self.expect {
+        let (mut at, mut expect) = (self.at, self.expect);
+        match expect {
             Expect::RestOf(kind) => return self.rest_of(kind, chunk),
             Expect::Failed => return None,
             _ => {}
         }
-        loop {
-            let byte = *chunk.get(self.at)?;
-            self.start = self.base + self.at as u64;
-            self.at += 1;
-            match (byte, self.expect) {
-                (b' ' | b'\n' | b'\r' | b'\t', _) => {}
-                (b':', Expect::Colon) => self.expect = Expect::Value,
-                (b',', Expect::CommaOrEnd) => {
-                    self.expect = if self.closers.last() == Some(&b'}') { Expect::Key } else { Expect::Value };
-                }
-                (b'"', Expect::Key | Expect::KeyOrEnd) => return self.begin(Kind::Key, chunk),
-                (b'"', Expect::Value | Expect::ValueOrEnd) => return self.begin(Kind::String, chunk),
-                (b'{' | b'[', Expect::Value | Expect::ValueOrEnd) if self.closers.len() < MAX_DEPTH => {
-                    let token = self.token(if byte == b'{' { Kind::Object } else { Kind::Array });
-                    self.expect = if byte == b'{' { Expect::KeyOrEnd } else { Expect::ValueOrEnd };
-                    self.closers.push(if byte == b'{' { b'}' } else { b']' });
-                    return Some(token);
-                }
-                (b'}' | b']', Expect::CommaOrEnd | Expect::KeyOrEnd | Expect::ValueOrEnd)
-                    if self.closers.last() == Some(&byte) =>
-                {
-                    self.closers.pop();
-                    return Some(self.ended(Kind::End));
-                }
-                (_, Expect::Value | Expect::ValueOrEnd) if in_scalar(byte) => return self.begin(Kind::Scalar, chunk),
-                _ => return self.fail(),
+        let byte = loop {
+            let Some(&byte) = chunk.get(at) else {
+                self.expect = expect;
+                return None;
+            };
+            at += 1;
+            match (expect, byte) {
+                (Expect::Colon, b':') => expect = Expect::Value,
+                (Expect::CommaOrEnd, b',') => expect = if self.closer == b'}' { Expect::Key } else { Expect::Value },
+                (_, b' ' | b'\n' | b'\r' | b'\t') => {}
+                _ => break byte,
             }
+        };
+        (self.at, self.start) = (at, self.base + at as u64 - 1);
+        match (byte, expect) {
+            (b'"', Expect::Key | Expect::KeyOrEnd) => self.string(Kind::Key, chunk),
+            (b'"', Expect::Value | Expect::ValueOrEnd) => self.string(Kind::String, chunk),
+            (b'{' | b'[', Expect::Value | Expect::ValueOrEnd) if self.outer.len() < MAX_DEPTH => {
+                let (kind, closer) = if byte == b'{' { (Kind::Object, b'}') } else { (Kind::Array, b']') };
+                let token = self.token(kind, Measure::default());
+                self.expect = if kind == Kind::Object { Expect::KeyOrEnd } else { Expect::ValueOrEnd };
+                self.outer.push(std::mem::replace(&mut self.closer, closer));
+                Some(token)
+            }
+            (_, Expect::CommaOrEnd | Expect::KeyOrEnd | Expect::ValueOrEnd) if byte == self.closer => {
+                self.closer = self.outer.pop().unwrap_or(0);
+                Some(self.ended(Kind::End, Measure::default()))
+            }
+            (_, Expect::Value | Expect::ValueOrEnd) if in_scalar(byte) => self.begin(Kind::Scalar, chunk),
+            _ => self.fail(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn string(&mut self, kind: Kind, chunk: &[u8]) -> Option<Token> {
+        let near = &chunk[self.at..chunk.len().min(self.at + SHORT)];
+        let plain = escape::plain_run(near);
+        if near.get(plain) != Some(&b'"') {
+            return self.begin(kind, chunk);
+        }
+        self.at += plain + 1;
+        Some(self.ended(kind, Measure { bytes: plain as u64, line_feeds: 0 }))
+    }
+
     fn begin(&mut self, kind: Kind, chunk: &[u8]) -> Option<Token> {
         self.expect = Expect::RestOf(kind);
         self.meter = Meter::default();
@@ -176,7 +198,6 @@ impl Scanner {
         self.rest_of(kind, chunk)
     }
 
-    #[inline]
     fn rest_of(&mut self, kind: Kind, chunk: &[u8]) -> Option<Token> {
         self.at = if kind == Kind::Scalar {
             self.at + chunk[self.at..].iter().position(|byte| !in_scalar(*byte))?
@@ -193,7 +214,7 @@ impl Scanner {
         if kind == Kind::Scalar && !is_scalar(self.text(chunk)) {
             return self.fail();
         }
-        Some(self.ended(kind))
+        Some(self.ended(kind, self.meter.measure))
     }
 
     fn hold(&mut self, chunk: &[u8], end: usize) {
@@ -202,19 +223,19 @@ impl Scanner {
     }
 
     #[inline]
-    fn ended(&mut self, kind: Kind) -> Token {
+    fn ended(&mut self, kind: Kind, measure: Measure) -> Token {
         self.expect = match kind {
             Kind::Key => Expect::Colon,
-            _ if self.closers.is_empty() => Expect::Nothing,
+            _ if self.closer == 0 => Expect::Nothing,
             _ => Expect::CommaOrEnd,
         };
-        self.token(kind)
+        self.token(kind, measure)
     }
 
     #[inline]
-    fn token(&self, kind: Kind) -> Token {
+    fn token(&self, kind: Kind, measure: Measure) -> Token {
         let end = self.base + self.at as u64;
-        Token { kind, start: self.start, end, depth: self.closers.len(), measure: self.meter.measure }
+        Token { kind, start: self.start, end, depth: self.outer.len(), measure }
     }
 
     fn fail(&mut self) -> Option<Token> {
@@ -247,5 +268,5 @@ fn is_scalar(text: &[u8]) -> bool {
 
 /// The decoded inside of a key or a string whose whole `text` is at hand.
 pub fn inside(text: &[u8]) -> std::borrow::Cow<'_, [u8]> {
-    super::escape::decode(text.get(1..text.len().saturating_sub(1)).unwrap_or_default())
+    escape::decode(text.get(1..text.len().saturating_sub(1)).unwrap_or_default())
 }

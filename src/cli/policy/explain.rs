@@ -69,8 +69,9 @@ struct Considered {
 }
 
 fn arguments(text: &str) -> Result<Value, String> {
-    let value = strict::check(text).and_then(|()| strict::value(text)).map_err(|error| error.to_string());
-    value
+    let checked = strict::check(text).map_err(|flaw| flaw.to_string());
+    checked
+        .and_then(|()| strict::value(text).map_err(|error| error.to_string()))
         .and_then(|value| if value.is_object() { Ok(value) } else { Err("not an object".into()) })
         .map_err(|fault| format!("{fault}; write JSON in single quotes, such as '{{\"amount\": 20}}'"))
 }

@@ -1,34 +1,32 @@
 //! Reading JSON so that no other parser can take it differently.
 
-use std::borrow::Cow;
-use std::cell::Cell;
+mod check;
+
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use smallvec::SmallVec;
 
-use super::json::{self, Str};
+pub use self::check::{Flaw, check, check_along};
 use super::scan::{self, Kind, Scanner};
-use crate::text;
 
 /// The deepest nesting of objects and arrays in one message.
 pub const MAX_DEPTH: usize = 128;
 /// The most values in one message, which bounds the memory that its parsed form takes.
 pub const MAX_VALUES: usize = 1_000_000;
 
-/// Refuses invalid JSON, lone surrogates, numbers beyond a double, duplicate keys and anything past the limits.
-pub fn check(text: &str) -> serde_json::Result<()> {
-    read(text, Check { depth: 0, values: &Cell::new(0) })
-}
-
-/// The value of text that passed [`check`]. Unlike `Value`'s own parser, it gives no key a special meaning.
+/// The value of text that passed [`check()`]. Unlike `Value`'s own parser, it gives no key a special meaning.
 pub fn value(text: &str) -> serde_json::Result<Value> {
-    read(text, Build { depth: 0 })
+    let mut parser = serde_json::Deserializer::from_str(text);
+    // serde_json stops one level short of MAX_DEPTH; the visitor counts for itself.
+    parser.disable_recursion_limit();
+    let value = Build { depth: 0 }.deserialize(&mut parser)?;
+    parser.end()?;
+    Ok(value)
 }
 
-/// A digest of text that passed [`check`], blind to key order, whitespace and how strings are escaped.
+/// A digest of text that passed [`check()`], blind to key order, whitespace and how strings are escaped.
 /// Numbers count as written, since servers read `1` and `1.0`, or two long integers, differently.
 pub fn digest(text: &str) -> [u8; 32] {
     let bytes = [text.as_bytes(), b" "].concat();
@@ -85,86 +83,8 @@ pub fn same_ignoring_case(a: &str, b: &str) -> bool {
     a.chars().flat_map(folded).eq(b.chars().flat_map(folded))
 }
 
-fn read<'de, S: DeserializeSeed<'de>>(text: &'de str, seed: S) -> serde_json::Result<S::Value> {
-    let mut parser = serde_json::Deserializer::from_str(text);
-    // serde_json stops one level short of MAX_DEPTH; the visitors count for themselves.
-    parser.disable_recursion_limit();
-    let value = seed.deserialize(&mut parser)?;
-    parser.end()?;
-    Ok(value)
-}
-
 fn deeper<E: Error>(depth: usize) -> Result<usize, E> {
-    if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(E::custom(format!("nesting is deeper than {MAX_DEPTH} levels"))) }
-}
-
-#[derive(Clone, Copy)]
-struct Check<'a> {
-    depth: usize,
-    values: &'a Cell<usize>,
-}
-
-impl<'de> DeserializeSeed<'de> for Check<'_> {
-    type Value = ();
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        if self.values.replace(self.values.get() + 1) >= MAX_VALUES {
-            return Err(D::Error::custom(format!("there are more than {MAX_VALUES} values")));
-        }
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Check<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("JSON")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<(), E> {
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let inner = Self { depth: deeper(self.depth)?, ..self };
-        while items.next_element_seed(inner)?.is_some() {}
-        Ok(())
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let inner = Self { depth: deeper(self.depth)?, ..self };
-        let mut keys = SmallVec::<[Cow<'de, str>; 8]>::new();
-        while let Some(Str(key)) = map.next_key()? {
-            keys.push(key);
-            map.next_value_seed(inner)?;
-        }
-        keys.sort_unstable_by(|a, b| a.len().cmp(&b.len()).then_with(|| a.cmp(b)));
-        match keys.array_windows().find(|[a, b]| a == b) {
-            Some([key, _]) => Err(A::Error::custom(format!("duplicate key {}", json::quote(&text::clip(key, 80))))),
-            None => Ok(()),
-        }
-    }
+    if depth < MAX_DEPTH { Ok(depth + 1) } else { Err(E::custom(Flaw::TooDeep)) }
 }
 
 #[derive(Clone, Copy)]
