@@ -109,11 +109,12 @@ fn duration<'a>(text: &str) -> Outcome<'a> {
 fn local(values: &[Val<'_>]) -> Result<NaiveDateTime, String> {
     let Val::Time(time) = &values[0] else { return values[0].wanted("a timestamp") };
     let Some(zone) = values.get(1).map(Val::text).transpose()? else { return Ok(time.naive_utc()) };
-    match (zone.parse::<chrono_tz::Tz>(), zone.parse::<FixedOffset>()) {
-        (Ok(zone), _) => Ok(time.with_timezone(&zone).naive_local()),
-        (_, Ok(offset)) => Ok(time.with_timezone(&offset).naive_local()),
-        _ => Err("the time zone is not a name such as Europe/Paris or an offset such as +02:00".into()),
-    }
+    let offset = zone.parse().ok().or_else(|| {
+        let zone = jiff::tz::TimeZone::get(zone).ok().filter(|zone| !zone.is_unknown())?;
+        FixedOffset::east_opt(zone.to_offset(jiff::Timestamp::from_second(time.timestamp()).ok()?).seconds())
+    });
+    let offset = offset.ok_or("the time zone is not a name such as Europe/Paris or an offset such as +02:00")?;
+    time.naive_utc().checked_add_offset(offset).ok_or_else(|| OUT_OF_RANGE.into())
 }
 
 fn any_path_inside<'a>(values: &[Val<'a>]) -> Outcome<'a> {
