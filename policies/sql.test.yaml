@@ -3,6 +3,8 @@ cases:
   - { tool: query, args: { sql: "WITH o AS (SELECT 1) SELECT * FROM o;" }, expect: allow }
   - { tool: query, args: { sql: DELETE FROM orders WHERE id = 7 }, expect: approve, rule: sql-changes-need-approval }
   - { tool: query, args: { sql: SELECT * INTO copy FROM orders }, expect: approve }
+  - { tool: query, args: { sql: "SELECT count(*), max(total) FROM orders" }, expect: allow }
+  - { name: a function that is not built in, tool: query, args: { sql: SELECT delete_everything() }, expect: approve }
   - { tool: query, args: { sql: DELETE FROM orders }, expect: deny, rule: sql-no-unbounded-changes }
   - { tool: query, args: { sql: UPDATE orders SET paid = true WHERE 1 = 1 }, expect: deny }
   - { tool: query, args: { sql: "WITH d AS (DELETE FROM orders RETURNING *) SELECT * FROM d" }, expect: deny }

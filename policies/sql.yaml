@@ -1,6 +1,6 @@
 # For tools that take SQL in `sql` or `query`. Unlike the other packs it loosens too: plain reads need no approval.
 # Include it with `upstreams` if another server has a tool of one of these names that takes something else.
-# A SELECT can call a stored function that writes, so give the server a database role that limits it as well.
+# A SELECT that calls an unknown function needs approval, but a view can hide one, so limit the database role as well.
 rules:
   - name: sql-reads
     tools: &sql [query, read_query, write_query, run_query, execute_query, execute_sql, run_sql, sql_query, mysql_query]

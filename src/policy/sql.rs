@@ -6,9 +6,10 @@ use std::ops::ControlFlow;
 use sqlparser::ast::{self, BinaryOperator, Expr, ObjectName, Query, SetExpr, Statement, Visit, Visitor};
 use sqlparser::dialect::{Dialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect, SQLiteDialect};
 use sqlparser::parser::Parser;
-use sqlparser::tokenizer::{Token, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::catalog::words::among;
+use super::builtins;
+use crate::text;
 
 const MAX_SQL_BYTES: usize = 64 << 10;
 /// A chain of operators becomes a tree as deep as it is long, and walking that takes stack.
@@ -16,16 +17,6 @@ const MAX_OPERATORS: usize = 1_000;
 
 const KINDS: [&str; 10] =
     ["read", "insert", "update", "delete", "merge", "create", "alter", "drop", "truncate", "grant"];
-
-/// Built-in functions with which a `SELECT` changes something, runs other SQL or reads the server's files.
-const ACTING_FUNCTIONS: &str =
-    "setval nextval set_config pg_terminate_backend pg_cancel_backend pg_reload_conf pg_promote
-    pg_read_file pg_read_binary_file pg_ls_dir pg_file_write pg_notify pg_drop_replication_slot pg_switch_wal
-    lo_import lo_export lo_unlink lo_put lo_create lo_from_bytea dblink dblink_exec query_to_xml table_to_xml ts_stat
-    query_to_xmlschema query_to_xml_and_xmlschema table_to_xml_and_xmlschema schema_to_xml database_to_xml crosstab
-    dblink_connect dblink_open dblink_send_query pg_stat_reset pg_create_logical_replication_slot
-    pg_create_physical_replication_slot pg_logical_emit_message pg_file_unlink pg_file_rename lowrite lo_truncate
-    load_file load_extension readfile writefile sys_exec sys_eval openrowset openquery";
 
 #[derive(Debug, Default)]
 pub(super) struct Sql {
@@ -36,6 +27,8 @@ pub(super) struct Sql {
     pub statements: usize,
     /// Whether it changes or removes rows with no `WHERE` that picks among them.
     pub unbounded: bool,
+    /// The first function in it that is not known only to read.
+    calls: Option<String>,
 }
 
 impl Sql {
@@ -50,15 +43,18 @@ impl Sql {
             [&PostgreSqlDialect {}, &MySqlDialect {}, &SQLiteDialect {}, &MsSqlDialect {}];
         let mut sql = Self::default();
         let (mut unparsed, mut names_a_statement) = (0, false);
+        let (mut calls_read, mut calls_unread) = (BTreeSet::new(), BTreeSet::new());
         for dialect in dialects {
-            let Ok(tokens) = Tokenizer::new(dialect, text).tokenize() else { continue };
-            if tokens.iter().filter(|token| may_chain(token)).count() > MAX_OPERATORS {
+            let Ok(mut tokens) = Tokenizer::new(dialect, text).tokenize_with_location() else { continue };
+            if tokens.iter().filter(|token| may_chain(&token.token)).count() > MAX_OPERATORS {
                 return Err(format!("the SQL has more than {MAX_OPERATORS} operators"));
             }
-            names_a_statement |= tokens.iter().any(may_start_a_statement);
-            let is_blank = |part: &[Token]| part.iter().all(|token| matches!(token, Token::Whitespace(_)));
-            let parts = tokens.split(|token| *token == Token::SemiColon).filter(|part| !is_blank(part)).count();
-            match Parser::new(dialect).with_tokens(tokens).parse_statements() {
+            names_a_statement |= tokens.iter().any(|token| may_start_a_statement(&token.token));
+            let parsed = Parser::new(dialect).with_tokens_with_locations(tokens.clone()).parse_statements();
+            tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+            let parts = tokens.split(|token| token.token == Token::SemiColon).filter(|part| !part.is_empty()).count();
+            if parsed.is_ok() { &mut calls_read } else { &mut calls_unread }.extend(possible_calls(&tokens));
+            match parsed {
                 Ok(statements) => {
                     sql.statements = sql.statements.max(statements.len());
                     let _ = statements.visit(&mut sql);
@@ -70,7 +66,8 @@ impl Sql {
         if sql.statements == 0 || unparsed > sql.statements {
             return Err("the SQL could not be parsed; write plain, standard statements".into());
         }
-        if names_a_statement && sql.kinds.iter().all(|kind| *kind == "read") {
+        // Likewise, a string or a comment in one may be a call in another.
+        if !calls_unread.is_subset(&calls_read) || names_a_statement && sql.kinds.iter().all(|kind| *kind == "read") {
             sql.kinds.insert("other");
         }
         Ok(sql)
@@ -80,16 +77,20 @@ impl Sql {
     pub fn kind(&self) -> Result<&'static str, String> {
         let mut changes = self.kinds.iter().filter(|kind| **kind != "read");
         match (changes.next(), changes.next()) {
+            (Some(_), Some(_)) if let Some(name) = &self.calls => {
+                Err(format!("the SQL also calls {}, which may change anything", text::clip(name, 100)))
+            }
             (Some(first), Some(second)) => Err(format!("the SQL mixes {first} and {second}; send one kind at a time")),
             (only, _) => Ok(only.unwrap_or(&"read")),
         }
     }
 
     fn note_function(&mut self, name: &ObjectName) {
-        // PostgreSQL reads escapes in a name written as `U&"..."`.
-        let name = last_name(name);
-        if among(&name, ACTING_FUNCTIONS) || name.contains('\\') {
+        // With its quotes and its schema, since either can make a built-in's name that of a stored function.
+        let name = name.to_string().to_ascii_lowercase();
+        if !builtins::only_reads(name.strip_prefix("pg_catalog.").unwrap_or(&name)) {
             self.kinds.insert("other");
+            self.calls.get_or_insert(name);
         }
     }
 
@@ -111,6 +112,16 @@ impl Sql {
 fn may_start_a_statement(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style.is_none()
         && ["delete", "shutdown", "reconfigure"].iter().any(|verb| word.value.eq_ignore_ascii_case(verb)))
+}
+
+/// Where a `(` follows a word that is not a harmless function's name.
+fn possible_calls(tokens: &[TokenWithSpan]) -> impl Iterator<Item = Location> {
+    tokens.iter().zip(tokens.iter().skip(1)).filter_map(|(name, next)| match (&name.token, &next.token) {
+        (Token::Word(name), Token::LParen) if !builtins::only_reads(&name.to_string().to_ascii_lowercase()) => {
+            Some(next.span.start)
+        }
+        _ => None,
+    })
 }
 
 fn may_chain(token: &Token) -> bool {
@@ -146,6 +157,12 @@ impl Visitor for Sql {
         };
         self.kinds.insert(match statement {
             Statement::Insert(insert) if overwrites(insert) => "merge",
+            // The parser skips over such a filter, and the database runs it.
+            Statement::ShowVariable { variable }
+                if variable.iter().any(|word| word.value.eq_ignore_ascii_case("where")) =>
+            {
+                "other"
+            }
             _ if text.starts_with("CREATE OR ") => "alter",
             _ => kind,
         });
@@ -165,13 +182,12 @@ impl Visitor for Sql {
     }
 
     fn pre_visit_relation(&mut self, relation: &ObjectName) -> ControlFlow<()> {
-        self.note_function(relation);
         self.tables.insert(last_name(relation));
         ControlFlow::Continue(())
     }
 
     fn pre_visit_table_factor(&mut self, factor: &ast::TableFactor) -> ControlFlow<()> {
-        if let ast::TableFactor::Function { name, .. } = factor {
+        if let ast::TableFactor::Function { name, .. } | ast::TableFactor::Table { name, args: Some(_), .. } = factor {
             self.note_function(name);
         }
         ControlFlow::Continue(())
