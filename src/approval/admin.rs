@@ -13,6 +13,7 @@ use crate::caller::Role;
 use crate::limit::{self, Budgets, Freeze, Scope, Usage};
 use crate::store::{self, Pin, Topic, Tx};
 use crate::text;
+use crate::units::Time;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -56,6 +57,8 @@ pub enum Action {
     RevokeKey {
         name: String,
     },
+    /// Replaces the sealing secret, which ends every session and link.
+    RotateSeal,
 }
 
 impl Action {
@@ -159,14 +162,28 @@ impl Admin {
                 self.commit(tx, who, Effect::Loosens, "key_rotated", json!(issued.key)).await?;
                 Reply::Issued(issued.into())
             }
-            Action::RevokeKey { name } => {
+            Action::RevokeKey { name } => self.revoke_key(who, &name, now).await?,
+            Action::RotateSeal => {
                 let mut tx = store.change(Topic::Keys).await?;
-                let key = auth::revoke(&mut tx, &name, now).await?;
-                self.commit(tx, who, Effect::Tightens, "key_revoked", json!(key)).await?;
-                desk.tidy(now).await?;
+                tx.replace_secret().await?;
+                self.commit(tx, who, Effect::Tightens, "seal_rotated", json!({})).await?;
+                tokio::time::sleep(limit::SEEN_WITHIN).await;
                 Reply::Done
             }
         })
+    }
+
+    async fn revoke_key(&self, who: &Who, name: &str, now: Time) -> Result<Reply, AdminError> {
+        let mut tx = self.0.store.change(Topic::Keys).await?;
+        let key = auth::revoke(&mut tx, name, now).await?;
+        let mut edit = self.0.edit_in(tx).await?;
+        let (grants, approvals) = edit.disown(&key, now).await?;
+        let mut details = json!(key);
+        details["with_key"] = json!(who.key);
+        details["took_back"] = json!({ "grants": grants, "votes_on": approvals });
+        rows::recorded(&self.0.journal, Effect::Tightens, (&who.person, "key_revoked", details), edit.commit()).await?;
+        self.0.tidy(now).await?;
+        Ok(Reply::Done)
     }
 
     async fn revoke_grant(&self, who: &Who, id: &str) -> Result<Reply, AdminError> {

@@ -7,7 +7,7 @@ use super::grants::{MAX_GRANT_CALLS, MAX_GRANT_MINUTES};
 use super::record::{Approval, Denial, State, Terms, Vote};
 use super::rows::{self, Effect, UNTOLD_ENDED};
 use super::{AdminError, Desk};
-use crate::auth::OPERATOR;
+use crate::auth::{self, OPERATOR};
 use crate::caller::{Caller, Role};
 use crate::text;
 use crate::units::Time;
@@ -101,8 +101,14 @@ impl Desk {
             }
             Answer::Approve | Answer::Grant(_) => {
                 let grant = if let Answer::Grant(terms) = answer { Some(terms) } else { None };
-                let vote = Vote { person: who.person.clone(), groups: who.groups.clone(), at_client, grant, time: now };
-                count(&mut approval, vote)?;
+                // This process may not have heard of the revocation, which has already taken back the key's votes.
+                if let Some(key) = &who.key
+                    && auth::is_revoked(&mut edit.tx, key).await?
+                {
+                    return Err(AdminError::Forbidden(format!("key `{key}` is revoked")));
+                }
+                let Who { person, groups, key, .. } = who.clone();
+                count(&mut approval, Vote { person, groups, keys: Vec::from_iter(key), at_client, grant, time: now })?;
                 ("approval_approved", Effect::Loosens)
             }
         };
@@ -149,9 +155,12 @@ fn count(approval: &mut Approval, mut vote: Vote) -> Result<(), AdminError> {
     let same = |earlier: &Vote| earlier.person == vote.person && earlier.at_client == vote.at_client;
     if let Some(place) = approval.votes.iter().position(same) {
         // One person may hold keys in several groups.
-        vote.groups.extend(approval.votes.remove(place).groups);
-        vote.groups.sort();
-        vote.groups.dedup();
+        let earlier = approval.votes.remove(place);
+        for (names, more) in [(&mut vote.groups, earlier.groups), (&mut vote.keys, earlier.keys)] {
+            names.extend(more);
+            names.sort();
+            names.dedup();
+        }
     }
     approval.votes.push(vote);
     if approval.need.is_met_by(&approval.votes) {

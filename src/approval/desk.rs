@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::grants;
-use super::record::{Approval, Denial, Need, Spent, State, Status};
+use super::record::{Approval, Denial, Need, SPENT_FOR, Spent, State, Status};
 use super::rows::{self, Edit, UNTOLD_ENDED, UNTOLD_OPENED};
 use crate::audit::Journal;
 use crate::caller::Caller;
@@ -18,7 +18,7 @@ use crate::units::Time;
 /// Open approvals of all keys together, and the bytes of their arguments.
 const MAX_OPEN: i64 = 50_000;
 const MAX_BYTES: i64 = 2 << 30;
-const MAX_BYTES_PER_KEY: i64 = 64 << 20;
+const MAX_MIB_PER_KEY: u32 = 64;
 const MAX_DESCRIPTION: usize = 4096;
 const MAX_PREVIEW: usize = 2048;
 
@@ -54,8 +54,11 @@ pub enum Entered {
         denial: Denial,
     },
     Spent(Spent),
-    /// The key has too many open approvals, or their arguments are too large.
-    TooMany,
+    /// The key has `max` of `what` open already.
+    TooMany {
+        max: u32,
+        what: &'static str,
+    },
 }
 
 /// One call's interest in an approval. Dropping it leaves the approval as it is.
@@ -66,6 +69,7 @@ pub struct Ticket {
     pub expires: Time,
     /// Whether the person at the client should be asked, and has not yet said yes.
     pub asks_user: bool,
+    pub ran_before: Option<Time>,
     expires_at: Instant,
     pub(super) waiter: Waiter<Status>,
 }
@@ -108,6 +112,7 @@ impl Desk {
         let mut edit = self.edit_in(self.store.write().await?).await?;
         let sql = "SELECT state, body FROM approvals WHERE binding = $1 ORDER BY place DESC LIMIT 1";
         let last = edit.tx.one(sql, args![binding]).await?.map(|mut row| rows::approval(&mut row)).transpose()?;
+        let ran_before = last.as_ref().and_then(Approval::last_ran).filter(|ran| now < *ran + SPENT_FOR);
         if let Some(last) = last.filter(|last| now < last.answers_until()) {
             return match last.status() {
                 Status::Declined(denial) => Ok(Entered::Declined { approval_id: last.id, denial }),
@@ -115,13 +120,16 @@ impl Desk {
                 _ => self.join(edit, last, request.need, now).await,
             };
         }
-        let new = opened(&request, now)?;
+        let new = Approval { ran_before, ..opened(&request, now)? };
         if let Some(grant) = grants::use_one(&mut edit.tx, &new, now).await? {
             return edit.commit().await.map(|()| Entered::Granted { grant_id: grant.id });
         }
         let (of_key, of_all) = edit.insert(&new, &binding, request.arguments).await?;
-        if of_key.entries > request.max_pending.into() || of_key.bytes > MAX_BYTES_PER_KEY {
-            return Ok(Entered::TooMany);
+        if of_key.entries > request.max_pending.into() {
+            return Ok(Entered::TooMany { max: request.max_pending, what: "open approvals" });
+        }
+        if of_key.bytes > i64::from(MAX_MIB_PER_KEY) << 20 {
+            return Ok(Entered::TooMany { max: MAX_MIB_PER_KEY, what: "MiB of arguments in open approvals" });
         }
         if of_all.entries > MAX_OPEN || of_all.bytes > MAX_BYTES {
             return Err(Error::Full(format!("it holds {MAX_OPEN} open approvals, or 2 GiB of their arguments")));
@@ -148,6 +156,7 @@ impl Desk {
             is_new,
             expires: approval.expires,
             asks_user: approval.need.asks_user() && approval.votes.is_empty(),
+            ran_before: approval.ran_before,
             expires_at: Instant::now() + (approval.expires - now).to_std().unwrap_or_default(),
             waiter: self.waiting.on(&approval.id, approval.status()),
         }
@@ -187,6 +196,7 @@ fn opened(request: &Request<'_>, now: Time) -> Result<Approval> {
         grant: None,
         denial: None,
         call_id: None,
+        ran_before: None,
         opened: now,
         expires: later(now, request.expire),
         since: now,

@@ -113,6 +113,11 @@ impl Edit<'_> {
         Ok(())
     }
 
+    /// Also those that are used up, since what they approved may still be waiting.
+    pub(super) async fn grants(&mut self) -> Result<Vec<Grant>> {
+        self.tx.run("SELECT calls_left, body FROM grants", args![]).await?.into_iter().map(grant).collect()
+    }
+
     /// Ends a grant, and voids what it approved that has not been sent.
     pub(super) async fn revoke(&mut self, id: &str, now: Time) -> Result<Option<Grant>> {
         let sql = "DELETE FROM grants WHERE id = $1 RETURNING calls_left, body";
@@ -123,7 +128,7 @@ impl Edit<'_> {
             if approval.grant.as_deref() != Some(id) {
                 continue;
             }
-            self.tx.run("UPDATE approvals SET withdrawn = 1 WHERE id = $1", args![approval.id]).await?;
+            self.withdraw(&approval.id).await?;
             if approval.state == State::Approved {
                 approval.turn(State::Voided, now);
                 self.save(&approval, UNTOLD_ENDED).await?;

@@ -12,6 +12,7 @@ mod inbox;
 mod record;
 mod release;
 mod repeats;
+mod revoked;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,6 @@ pub use decide::{Answer, Who};
 pub use desk::{Desk, Entered, Request, Ticket};
 pub use grants::{Grant, MAX_GRANT_CALLS, MAX_GRANT_MINUTES};
 pub use inbox::{Filter, Notice, Shown};
-pub use record::{Approval, DECLINED_FOR, Denial, Need, SPENT_FOR, Spent, State, Status, Terms, Vote};
+pub use record::{Approval, DECLINED_FOR, Denial, Need, SPENT_FOR, Spent, State, Status, Terms, Vote, repeat_warning};
 pub use release::{Claim, Release};
 pub use repeats::{Done, Lead, MAX_REPLY, Repeat, Repeats, Running};

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::Class;
 use crate::limit::Over;
 use crate::policy::Approvers;
-use crate::units::Time;
+use crate::units::{Span, Time};
 
 /// How long identical calls get a denial's answer without bothering anyone.
 pub const DECLINED_FOR: Duration = Duration::from_secs(5 * 60);
@@ -87,6 +87,9 @@ pub struct Terms {
 pub struct Vote {
     pub person: String,
     pub groups: Vec<String>,
+    /// The keys that it was given with. Revoking any of them takes it back.
+    #[serde(default)]
+    pub keys: Vec<String>,
     /// Given by elicitation, and so good only for [`Approvers::User`].
     pub at_client: bool,
     pub grant: Option<Terms>,
@@ -121,6 +124,10 @@ pub struct Approval {
     pub denial: Option<Denial>,
     /// The call that it released.
     pub call_id: Option<String>,
+    /// When an identical call ended, if that was shortly before this opened. Its caller may have stopped waiting
+    /// without a sign, and so take this call for the first.
+    #[serde(default)]
+    pub ran_before: Option<Time>,
     pub opened: Time,
     pub expires: Time,
     /// When it came into its state.
@@ -177,6 +184,11 @@ impl Approval {
         }
     }
 
+    /// When this call, or else the identical one before it, ended with its outcome delivered.
+    pub(super) fn last_ran(&self) -> Option<Time> {
+        if self.state == State::Done { Some(self.since) } else { self.ran_before }
+    }
+
     pub(super) fn turn(&mut self, state: State, now: Time) {
         (self.state, self.since) = (state, now);
     }
@@ -199,6 +211,12 @@ impl Approval {
         }
         true
     }
+}
+
+/// What the model and whoever decides are told of [`Approval::ran_before`].
+pub fn repeat_warning(ran: Time, now: Time) -> String {
+    let ago = Span(Duration::from_secs((now - ran).num_seconds().max(1).unsigned_abs()));
+    format!("An identical call was approved and ran {ago} ago. Approving this one runs it again.")
 }
 
 impl Need {

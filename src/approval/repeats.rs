@@ -49,7 +49,7 @@ pub struct Running {
 /// The duty to run the call and say how it ended. Dropping it says that the call is lost.
 pub struct Lead {
     call: Call,
-    renewing: JoinHandle<()>,
+    renewing: Option<JoinHandle<()>>,
     ended: bool,
 }
 
@@ -102,9 +102,15 @@ impl Repeats {
                 return Err(Error::Full(format!("it remembers {MAX_PER_KEY} calls of this key for their repeats")));
             }
             tx.commit().await?;
-            Ok(Ok(Lead { renewing: tokio::spawn(call.clone().keep_renewing()), call, ended: false }))
+            Ok(Ok(Lead { renewing: Some(tokio::spawn(call.clone().keep_renewing())), call, ended: false }))
         };
         self.store.take(enter, |entered| drop(entered.map(Lead::abandon))).await
+    }
+
+    /// Takes up the duty of a call that led, when its reply has come by another road than its own.
+    pub fn rejoin(&self, key: &str, digest: &[u8], window: Duration, call_id: &str) -> Lead {
+        let call = Call { store: self.store.clone(), id: id(key, digest), call_id: call_id.into(), window };
+        Lead { call, renewing: None, ended: false }
     }
 
     /// The earlier call, if there is one, without becoming the lead if there is not.
@@ -166,7 +172,7 @@ impl Lead {
         self.end("done", reply.filter(|reply| reply.len() <= MAX_REPLY), keep)
     }
 
-    /// The call is known not to have been sent, so the next identical one leads.
+    /// The call was not sent, or its reply needs no keeping, so the next identical one leads.
     pub fn abandon(mut self) -> JoinHandle<()> {
         self.end("abandoned", None, Duration::ZERO)
     }
@@ -178,7 +184,7 @@ impl Lead {
 
     fn end(&mut self, state: &'static str, reply: Option<String>, keep: Duration) -> JoinHandle<()> {
         self.ended = true;
-        self.renewing.abort();
+        self.renewing.iter().for_each(JoinHandle::abort);
         let (call, reply, now) = (self.call.clone(), reply.map(Arc::<str>::from), chrono::Utc::now());
         let write = move || call.clone().store_end(state, reply.clone(), now, later(now, keep));
         self.call.store.persist("the end of a call for its repeats", write)
@@ -208,8 +214,10 @@ impl Call {
     async fn store_end(self, state: &'static str, reply: Option<Arc<str>>, now: Time, expires: Time) -> Result<()> {
         let mut tx = self.store.change(Topic::Repeats).await?;
         let revision = tx.lock(Topic::Repeats).await?;
+        // After a rejoin a call ends twice, in either order. The end that knows more stands.
         let sql = "UPDATE repeats SET state = $3, moment = $4, expires = $5, revision = $6 \
-                   WHERE id = $1 AND call_id = $2 AND state = 'running' RETURNING tally";
+                   WHERE id = $1 AND call_id = $2 \
+                   AND (state IN ('running', 'lost') OR state = 'done' AND $3 = 'abandoned') RETURNING tally";
         let row = tx.one(sql, args![self.id, self.call_id, state, now, expires, revision]).await?;
         if let Some((mut row, reply)) = row.zip(reply) {
             let (tally, bytes) = (row.take::<String>()?, reply.len() as i64);

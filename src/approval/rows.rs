@@ -84,6 +84,11 @@ impl Edit<'_> {
         Ok(())
     }
 
+    /// A call that is on its way goes on, but is not approved again if it comes back unsent.
+    pub async fn withdraw(&mut self, id: &str) -> Result<()> {
+        self.tx.run("UPDATE approvals SET withdrawn = 1 WHERE id = $1", args![id]).await.map(drop)
+    }
+
     pub async fn erase(&mut self, approval: &Approval) -> Result<()> {
         let sql = "DELETE FROM approval_arguments WHERE id = $1 RETURNING bytes";
         if let Some(mut row) = self.tx.one(sql, args![approval.id]).await? {

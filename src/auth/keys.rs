@@ -134,6 +134,10 @@ pub(crate) async fn revoke(tx: &mut Tx, name: &str, now: Time) -> Result<Key, Ke
     Ok(key(row)?)
 }
 
+pub(crate) async fn is_revoked(tx: &mut Tx, name: &str) -> store::Result<bool> {
+    Ok(tx.one("SELECT name FROM keys WHERE name = $1 AND revoked IS NOT NULL", args![name]).await?.is_some())
+}
+
 pub(super) fn hash(secret: &[u8]) -> [u8; 32] {
     Sha256::digest(secret).into()
 }

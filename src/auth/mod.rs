@@ -8,5 +8,5 @@ mod throttle;
 
 pub use cache::{CACHE_LASTS, Identity, Keys, Rejected};
 pub use keys::{Issued, Key, KeyError, NewKey, OPERATOR, list};
-pub(crate) use keys::{create, revoke, rotate};
+pub(crate) use keys::{create, is_revoked, revoke, rotate};
 pub use throttle::Throttle;

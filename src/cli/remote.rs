@@ -134,5 +134,6 @@ fn route(action: Action) -> (String, Option<Value>) {
         Action::CreateKey(new) => post("keys", json!(new)),
         Action::RotateKey { name } => post(&format!("keys/{}/rotate", part(&name)), json!({})),
         Action::RevokeKey { name } => post(&format!("keys/{}/revoke", part(&name)), json!({})),
+        Action::RotateSeal => post("seal/rotate", json!({})),
     }
 }

@@ -89,6 +89,7 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .route("/keys", list(Action::ListKeys).merge(with(|body| read(body).map(Action::CreateKey))))
         .route("/keys/{name}/rotate", on(|name, body| bare(body, Action::RotateKey { name })))
         .route("/keys/{name}/revoke", on(|name, body| bare(body, Action::RevokeKey { name })))
+        .route("/seal/rotate", with(|body| bare(body, Action::RotateSeal)))
         .route("/log", get(log))
         .route("/log/{id}", get(call))
         .fallback(async || Problem::missing("the admin API has no such path"))

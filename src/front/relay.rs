@@ -3,14 +3,16 @@
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 
 use super::exchange::Outbox;
+use super::http::Accepts;
 use super::watch::{Stop, Watch};
-use super::{Gateway, answer};
-use crate::gate::{Call, Cleared, Ending, Failure, Gate, Refusal};
+use super::{Gateway, answer, dispatch};
+use crate::gate::{self, Call, Cleared, Ending, Failure, Gate, Refusal};
 use crate::limit::Permit;
 use crate::mcp::{Era, Method, Outcome, headers};
+use crate::redact::Scope;
 use crate::results::{Event, Kind, Message};
 use crate::telemetry::Counted;
 use crate::units::Span;
@@ -60,7 +62,7 @@ impl Relay<'_> {
     async fn carry(&mut self, cleared: Cleared) -> Result<(), Short> {
         let response = self.watch.until(Box::pin(self.link.send(cleared, &self.call.config.masker))).await??;
         let Response { status, headers, streams, mut events } = response;
-        let headers = self.headers_for_client(headers);
+        let headers = self.headers_for_client(headers)?;
         if streams {
             self.out.open(headers);
             if self.call.method().is_standing() {
@@ -103,7 +105,11 @@ impl Relay<'_> {
                 Some(message) => event.message = Some(Box::pin(answer::aside(self.gate, self.call, message)).await),
                 None => {}
             }
-            if event.frame.id().is_some() && self.call.era() == Era::Legacy && !self.out.is_over() {
+            if event.frame.id().is_some()
+                && self.call.era() == Era::Legacy
+                && !self.out.is_over()
+                && self.client_takes_events()
+            {
                 self.resumable = true;
                 self.watch.resumable();
             }
@@ -210,21 +216,40 @@ impl Relay<'_> {
         };
         self.gate.settle_unanswered(self.call, true).await;
         self.gate.end(self.call, &Ending::of(outcome));
-        // A cancelled request gets no response, and an empty stream is how HTTP says so.
-        self.out.open(HeaderMap::new());
+        if self.call.request_id().is_some() && !self.client_takes_events() {
+            dispatch::tell(self.out, gate::tell(self.call, &Failure::in_doubt("the call was cancelled").into()));
+        } else {
+            // A cancelled request gets no response, and an empty stream is how HTTP says so.
+            self.out.open(HeaderMap::new());
+        }
         Ok(())
     }
 
-    fn headers_for_client(&self, upstream: HeaderMap) -> HeaderMap {
+    /// Whether event ids reach anyone who could resume from them.
+    fn client_takes_events(&self) -> bool {
+        self.call.is_bridged() || Accepts::of(self.call.headers()) != Accepts::Json
+    }
+
+    fn headers_for_client(&self, upstream: HeaderMap) -> Result<HeaderMap, Failure> {
+        let masked = |text: &[u8]| self.call.config.masker.mask(text, Scope::Protocol).map(|(masked, _)| masked);
+        let passes =
+            |name: &str| RELAYED.contains(&name) || name.starts_with("mcp-") && masked(name.as_bytes()).is_none();
         let mut relayed = HeaderMap::with_capacity(4);
         for (name, value) in &upstream {
             if name == headers::SESSION {
+                // A seal hides nothing, and a masked id would name no session.
+                if masked(value.as_bytes()).is_some() {
+                    let failure = Failure::misconfigured("it puts the gateway's credential in its session id");
+                    return Err(Failure { may_have_run: self.call.method() != Method::Initialize, ..failure });
+                }
                 relayed.extend(self.gate.seal_session(self.call, value).map(|sealed| (name.clone(), sealed)));
-            } else if name.as_str().starts_with("mcp-") || RELAYED.contains(&name.as_str()) {
-                relayed.append(name, value.clone());
+            } else if passes(name.as_str())
+                && let Ok(value) = masked(value.as_bytes()).map_or_else(|| Ok(value.clone()), HeaderValue::try_from)
+            {
+                relayed.append(name, value);
             }
         }
-        relayed
+        Ok(relayed)
     }
 }
 

@@ -9,7 +9,7 @@ use http::HeaderValue;
 
 use super::call::Request;
 use super::record::Visitor;
-use super::{Call, Gate, Inbound, Mirror, Origin, Refusal, Reply, Verb};
+use super::{Call, Gate, Inbound, Mirror, Origin, Refusal, Reply, Verb, ask};
 use crate::config::Config;
 use crate::limit::{Permit, Space};
 use crate::mcp::{self, Era, Message, Method, code, headers, meta};
@@ -18,6 +18,10 @@ use crate::units::Rate;
 /// What answers, notifications about open requests and era probes draw on, apart from the plan. No working client
 /// comes near it; it keeps a flood of them from filling the journal.
 const SIDE_RATE: Rate = Rate { count: NonZeroU32::MIN.saturating_add(9_999), per: Duration::from_secs(10) };
+
+/// Ends the id of a session whose client can't be asked, since a legacy call does not say so itself. It stands outside
+/// the seal: it is only the client's own word, kept for it.
+const FORMLESS: char = '~';
 
 impl Gate {
     /// Reads the message. One that can't be read is recorded and answered here.
@@ -67,7 +71,12 @@ impl Gate {
     /// The session id to give the client for the upstream's own.
     pub fn seal_session(&self, call: &Call, session: &HeaderValue) -> Option<HeaderValue> {
         let bound = ["session", &call.caller().key, &call.upstream().identity];
-        self.seal.close(&bound, session.to_str().ok()?).try_into().ok()
+        let mut sealed = self.seal.close(&bound, session.to_str().ok()?);
+        let opening = call.message().filter(|message| message.method() == Method::Initialize);
+        if opening.map_or(call.formless, |opening| !ask::shows_forms(opening.at(&["params", "capabilities"]))) {
+            sealed.push(FORMLESS);
+        }
+        sealed.try_into().ok()
     }
 
     /// The event id to give the client for the upstream's own. It says which request the stream belongs to, so that
@@ -77,6 +86,7 @@ impl Gate {
             call: call.id,
             method: call.method().as_str().to_owned(),
             tool: call.tool().map(str::to_owned),
+            once: call.once(),
         });
         let bound = ["event", &call.caller().key, &call.upstream().identity];
         self.seal.close_json(&bound, &(id, own.as_ref().or(call.origin.as_ref())))
@@ -93,7 +103,10 @@ impl Gate {
         let (key, upstream) = (request.identity.caller.key.as_str(), request.upstream.identity.as_str());
         let header = |text: &str| HeaderValue::from_str(text).map_err(|_| Refusal::ForeignSession);
         if let Some(sealed) = session {
-            let opened = sealed.to_str().ok().and_then(|sealed| self.seal.open(&["session", key, upstream], sealed));
+            let sealed = sealed.to_str().unwrap_or_default();
+            let unmarked = sealed.strip_suffix(FORMLESS);
+            call.formless = unmarked.is_some();
+            let opened = self.seal.open(&["session", key, upstream], unmarked.unwrap_or(sealed));
             let session = opened.ok_or(Refusal::ForeignSession)?;
             request.headers.insert(&headers::SESSION, header(session)?);
             request.session = Some(session.into());

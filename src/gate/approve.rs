@@ -6,8 +6,8 @@ use sha2::{Digest, Sha256};
 
 use super::tools::Listing;
 use super::{Call, Gate, Hold, Next, Refusal};
-use crate::approval::{Claim, Entered, Need, Request, Spent, State, Status, Ticket};
-use crate::audit::Note;
+use crate::approval::{Claim, Entered, Need, Request, Spent, State, Status, Ticket, repeat_warning};
+use crate::audit::{CallId, Note};
 use crate::catalog::Class;
 use crate::mcp::Method;
 
@@ -22,11 +22,18 @@ pub(super) struct Asking {
     pub asked: bool,
     /// They closed the question without answering it.
     pub dismissed: bool,
+    /// The seal that the call came with and has spent, to be given back if the call is not sent.
+    pub spent_seal: Option<CallId>,
     /// The tool's definition was fetched again after the approval was given.
     rechecked: bool,
 }
 
 impl Call {
+    pub(super) fn repeat_warning(&self) -> Option<String> {
+        let ran = self.stakes.as_ref()?.asking.ticket.as_ref()?.ran_before?;
+        Some(repeat_warning(ran, chrono::Utc::now()))
+    }
+
     /// Of the definition and of the server that it came from.
     pub(super) fn tool_digest(&self) -> [u8; 32] {
         let definition = self.definition().map(|tool| tool.digest).unwrap_or_default();
@@ -92,13 +99,7 @@ impl Gate {
                 return Err(Refusal::Declined { approval: approval_id, reason: denial.reason });
             }
             Entered::Spent(spent) => return Err(already_sent(spent)),
-            Entered::TooMany => {
-                return Err(Refusal::Busy {
-                    rule: None,
-                    what: "approvals open for this key",
-                    max: settings.pending.get(),
-                });
-            }
+            Entered::TooMany { max, what } => return Err(Refusal::Busy { rule: None, what, max }),
         }
         call.stakes().approvers.clone_from(&need.approvers);
         Ok(())
@@ -143,12 +144,15 @@ impl Gate {
             url: self.approval_url(call, &approval),
             approval,
             dismissed: call.stakes().asking.dismissed,
+            warning: call.repeat_warning(),
         }
     }
 
-    /// The link carries no authority: whoever opens it must sign in.
-    pub(super) fn approval_url(&self, call: &Call, approval: &str) -> String {
-        format!("{}/approvals/{approval}", self.console_url(&call.config))
+    /// The link carries no authority: whoever opens it must sign in. Under `run` there is none until a console is
+    /// hosted or found, since the usual port may be closed or a stranger's.
+    pub(super) fn approval_url(&self, call: &Call, approval: &str) -> Option<String> {
+        let is_served = !call.config.laptop || self.console.load().is_some();
+        is_served.then(|| format!("{}/approvals/{approval}", self.console_url(&call.config)))
     }
 }
 

@@ -73,8 +73,16 @@ impl Gate {
             return Ok(None);
         };
         let (approval, need) = (ticket.id.clone(), stakes.asking.need.clone());
-        let form = form(call, &need, &self.approval_url(call, &approval));
+        let whole = match self.approval_url(call, &approval) {
+            Some(url) => format!("See all of them at {url}"),
+            None => format!("`tidegate approvals show {approval}` prints all of them."),
+        };
+        let form = form(call, &need, &whole);
         if call.era() == Era::Legacy {
+            // Without a session nothing is known, and a client that can't ask says so at once.
+            if call.formless {
+                return Ok(None);
+            }
             let id = self.question_prefix() + &self.seal.close(&bound(call), &format!("{approval}.{}", call.id));
             let (sender, unanswered) = oneshot::channel();
             self.questions.insert(id.clone(), sender);
@@ -83,9 +91,7 @@ impl Gate {
             let question = Question { request, id, questions: self.questions.clone(), unanswered };
             return Ok(Some(Next::Hold(Hold::for_approval(Some(question)))));
         }
-        let modes =
-            call.message().and_then(|message| Members::of(json::at(message.capabilities()?, &["elicitation"])?));
-        if !modes.is_some_and(|modes| modes.get("form").is_some() || modes.get("url").is_none()) {
+        if !shows_forms(call.message().and_then(|message| message.capabilities())) {
             return Ok(None);
         }
         let result = json!({
@@ -158,15 +164,22 @@ pub(super) fn read_answer(result: Option<&str>) -> Result<Answer, Unanswered> {
     }
 }
 
+/// Whether a client with these capabilities takes form elicitation.
+pub(super) fn shows_forms(capabilities: Option<&str>) -> bool {
+    let modes = capabilities.and_then(|capabilities| Members::of(json::at(capabilities, &["elicitation"])?));
+    modes.is_some_and(|modes| modes.get("form").is_some() || modes.get("url").is_none())
+}
+
 fn bound(call: &Call) -> [&str; 3] {
     ["question", &call.caller().key, &call.upstream().identity]
 }
 
-fn form(call: &Call, need: &Need, url: &str) -> Value {
+/// `whole` says where the arguments can be seen uncut.
+fn form(call: &Call, need: &Need, whole: &str) -> Value {
     let name = text::visible(text::head(call.subject().unwrap_or_default(), 200));
     let why = need.why(call.class.unwrap_or(Class::Irreversible));
     let mut message = format!("Allow {name} on {}? It stopped because {why}.\n", call.upstream().name);
-    for note in &need.messages {
+    for note in call.repeat_warning().iter().chain(&need.messages) {
         message += &format!("{}\n", text::visible(&text::clip(note, SHOWN_BYTES)));
     }
     let mut others = need.clone();
@@ -184,7 +197,7 @@ fn form(call: &Call, need: &Need, url: &str) -> Value {
             &format!("\n{}: {}", text::visible(&text::clip(key, 100)), text::visible(&text::clip(&value, SHOWN_BYTES)));
     }
     if left_out {
-        message += &format!("\n\nThe arguments are too long to show whole here. See all of them at {url}");
+        message += &format!("\n\nThe arguments are too long to show whole here. {whole}");
     }
     let mut fields = json!({});
     if need.budgets.is_empty() && others.approvers.is_empty() {

@@ -10,6 +10,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, Serialize};
 
 use super::cancel::Open;
+use super::repeat::Once;
 use super::stakes::Stakes;
 use super::tools::{Known, Listing};
 use crate::audit::{CallId, Note};
@@ -101,6 +102,8 @@ pub struct Call {
     pub(super) capture: bool,
     /// Its record is in the journal, so what remains is an end.
     pub(super) begun: bool,
+    /// Its legacy session was opened by a client that declared no form elicitation.
+    pub(super) formless: bool,
     pub(super) open: Option<Open>,
     pub(super) stakes: Option<Box<Stakes>>,
 }
@@ -111,6 +114,8 @@ pub struct Origin {
     pub call: CallId,
     pub method: String,
     pub tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) once: Option<Box<Once>>,
 }
 
 impl Call {
@@ -135,6 +140,7 @@ impl Call {
             filled: Vec::new(),
             capture: config.file.capture || request.upstream.capture,
             begun: false,
+            formless: false,
             open: None,
             stakes: None,
             request: Arc::new(request),
@@ -234,7 +240,12 @@ impl Call {
 
     /// Whether a `notifications/cancelled` with this request's id can only have meant this request.
     pub fn has_own_ids(&self) -> bool {
-        self.session().is_some() || self.mirror == Mirror::Derive
+        self.session().is_some() || self.is_bridged()
+    }
+
+    /// Whether the client speaks stdio or HTTP+SSE, so that the gateway does its part of Streamable HTTP.
+    pub fn is_bridged(&self) -> bool {
+        self.mirror == Mirror::Derive
     }
 
     /// For a request that will stay long. Its headers are slices of the connection's whole read buffer; copies let

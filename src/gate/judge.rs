@@ -93,8 +93,10 @@ impl Gate {
         let judged = policy::Call { upstream, target, arguments: &arguments, caller, now, history: &history };
         let mut decision = config.policy.decide(&judged);
         config.guard.iter().for_each(|guard| guard.tighten(&judged, &mut decision));
-        if let (Some(cause), Verdict::Approve { messages, .. }) = (doubt, &mut decision.verdict) {
-            messages.push(format!("The tool is taken as irreversible, since {cause}."));
+        match (doubt.map(|cause| format!("The tool is taken as irreversible, since {cause}.")), &mut decision.verdict) {
+            (Some(doubt), Verdict::Approve { messages, .. }) => messages.push(doubt),
+            (Some(doubt), Verdict::Deny { message }) => *message = format!("{doubt} {message}"),
+            _ => {}
         }
         take_note(call, &mut decision);
         match std::mem::take(&mut decision.verdict) {
@@ -201,6 +203,7 @@ impl Gate {
             call: task.call_id.parse().unwrap_or(call.id),
             method: Method::ToolsCall.as_str().to_owned(),
             tool: Some(task.tool).filter(|tool| !tool.is_empty()),
+            once: None,
         }))
     }
 }

@@ -27,7 +27,7 @@ mod wording;
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
+use arc_swap::ArcSwapOption;
 
 pub use call::{Call, Continuity, Inbound, Mirror, Origin, Verb};
 pub use cancel::Signal;
@@ -62,11 +62,13 @@ pub struct Gate {
     pub tracer: Option<Tracer>,
     pub metrics: Metrics,
     pub seal: Seal,
+    /// Keeps `seal` in step with the store.
+    _sealing: Arc<store::Mirror<Seal>>,
     repeats: Repeats,
     tools: tools::Tools,
     requests: Arc<cancel::Requests>,
     questions: Arc<ask::Questions>,
-    console: ArcSwap<String>,
+    console: ArcSwapOption<String>,
 }
 
 impl Gate {
@@ -82,6 +84,7 @@ impl Gate {
         }
         let desk = Desk::new(&store, &journal);
         tokio::spawn(desk.clone().keep_tidy());
+        let seal = Seal::new(&store.secret().await?);
         Ok(Self {
             keys: Keys::start(&store).await?,
             throttle: Throttle::default(),
@@ -97,12 +100,13 @@ impl Gate {
             log,
             tracer: None,
             metrics: Metrics::new()?,
-            seal: Seal::new(&store.secret().await?),
+            _sealing: store::Mirror::start(&store, seal.clone()).await?,
+            seal,
             repeats: Repeats::new(&store),
             tools: tools::Tools::default(),
             requests: Arc::default(),
             questions: Arc::default(),
-            console: ArcSwap::from_pointee(format!("http://{}", config.file.admin)),
+            console: ArcSwapOption::empty(),
             store,
             journal,
         })
@@ -110,13 +114,14 @@ impl Gate {
 
     /// Says where the admin port really is, once it is bound.
     pub fn set_console_url(&self, url: String) {
-        self.console.store(Arc::new(url));
+        self.console.store(Some(Arc::new(url)));
     }
 
     /// Where people reach the console, with no slash at the end.
     pub fn console_url(&self, config: &Config) -> String {
         let configured = config.file.admin_url.as_ref().map(|url| url.as_str().trim_end_matches('/').to_owned());
-        configured.unwrap_or_else(|| self.console.load().to_string())
+        let bound = || self.console.load().as_deref().cloned();
+        configured.or_else(bound).unwrap_or_else(|| format!("http://{}", config.file.admin))
     }
 
     /// The metrics, with the gauges that are read only when someone asks.

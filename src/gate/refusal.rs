@@ -71,8 +71,10 @@ pub enum Refusal {
     },
     Pending {
         approval: String,
-        url: String,
+        url: Option<String>,
         dismissed: bool,
+        /// That an identical call has just run.
+        warning: Option<String>,
     },
     Declined {
         approval: String,

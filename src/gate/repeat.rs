@@ -8,10 +8,10 @@ use serde_json::json;
 use super::stakes::Stakes;
 use super::{Call, Gate, Hold, Next, Refusal};
 use crate::approval::{Done, MAX_REPLY, Repeat, SPENT_FOR};
-use crate::audit::Note;
+use crate::audit::{CallId, Note};
 use crate::catalog::Class;
 use crate::mcp::{Era, reply};
-use crate::results::Message;
+use crate::results::{Kind, Message};
 use crate::units::Span;
 use crate::wire::json;
 
@@ -23,6 +23,26 @@ const UNCOLLECTED: Duration = Duration::from_secs(15 * 60);
 struct Kept {
     approval: Option<String>,
     response: String,
+}
+
+/// What a resumed stream must know to end a call that identical ones defer to. It travels in the sealed event ids.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Once {
+    digest: String,
+    approval: Option<String>,
+    dedupe: Option<Duration>,
+}
+
+impl Call {
+    pub(super) fn once(&self) -> Option<Box<Once>> {
+        let Stakes { digest, approval, dedupe, .. } = self.stakes.as_deref().filter(|stakes| stakes.lead.is_some())?;
+        Some(Box::new(Once { digest: hex::encode(digest), approval: approval.clone(), dedupe: *dedupe }))
+    }
+
+    /// The call whose stream this one resumes, if identical calls defer to it.
+    pub(super) fn resumed_once(&self) -> Option<(CallId, &Once)> {
+        self.origin.as_ref().and_then(|origin| Some((origin.call, origin.once.as_deref()?)))
+    }
 }
 
 impl Gate {
@@ -43,7 +63,8 @@ impl Gate {
 
     /// `None` if this call is now the one that identical calls defer to.
     pub(super) async fn take_lead(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
-        let (digest, window) = (call.stakes().digest, window(call));
+        let stakes = call.stakes();
+        let (digest, window) = (stakes.digest, window(stakes.dedupe, &stakes.approval));
         match self.repeats.enter(&call.caller().key, &digest, window, &call.id.to_string(), chrono::Utc::now()).await? {
             Ok(lead) => call.stakes().lead = Some(lead),
             Err(repeat) => return self.repeat(call, repeat).await.map(Some),
@@ -53,19 +74,32 @@ impl Gate {
 
     /// Keeps the response for identical calls, unless nobody should want it.
     pub(super) async fn finish_lead(&self, call: &mut Call, response: &Message, delivered: bool) {
-        let keep = window(call);
         let stakes = call.stakes();
+        let keep = window(stakes.dedupe, &stakes.approval);
         let Some(lead) = stakes.lead.take() else { return };
         let goes_on = response.head().result_type.as_deref() == Some("input_required");
         let _ = match delivered && (stakes.dedupe.is_none() || goes_on) {
             true => lead.abandon(),
-            false => {
-                let kept =
-                    response.load(MAX_REPLY).await.map(|response| Kept { approval: stakes.approval.clone(), response });
-                lead.finish(kept.ok().and_then(|kept| serde_json::to_string(&kept).ok()), keep)
-            }
+            false => lead.finish(kept(response, &stakes.approval).await, keep),
         }
         .await;
+    }
+
+    /// Ends a call as its own stream would have, now that its result has come on a resumed one. An error ends
+    /// nothing: it may only acknowledge a cancellation, which a resumed stream can't know of.
+    pub(super) async fn finish_resumed(&self, call: &Call, response: &Message, delivered: bool) {
+        let Some((id, once)) = call.resumed_once().filter(|_| response.head().kind == Kind::Result) else { return };
+        let (id, digest) = (id.to_string(), hex::decode(&once.digest).unwrap_or_default());
+        let keep = window(once.dedupe, &once.approval);
+        let lead = self.repeats.rejoin(&call.caller().key, &digest, keep, &id);
+        let _ = match delivered && once.dedupe.is_none() {
+            true => lead.abandon(),
+            false => lead.finish(kept(response, &once.approval).await, keep),
+        }
+        .await;
+        if let Some(approval) = once.approval.as_ref().filter(|_| delivered) {
+            let _ = self.desk.delivered(approval, &id).await;
+        }
     }
 
     async fn repeat(&self, call: &mut Call, repeat: Repeat) -> Result<Next, Refusal> {
@@ -112,9 +146,13 @@ impl Gate {
     }
 }
 
-fn window(call: &mut Call) -> Duration {
-    let stakes = call.stakes();
-    stakes.dedupe.unwrap_or(if stakes.approval.is_some() { SPENT_FOR } else { UNCOLLECTED })
+fn window(dedupe: Option<Duration>, approval: &Option<String>) -> Duration {
+    dedupe.unwrap_or(if approval.is_some() { SPENT_FOR } else { UNCOLLECTED })
+}
+
+/// `None` if the response is too large to keep.
+async fn kept(response: &Message, approval: &Option<String>) -> Option<String> {
+    serde_json::to_string(&Kept { approval: approval.clone(), response: response.load(MAX_REPLY).await.ok()? }).ok()
 }
 
 /// The earlier response under this call's id, saying that it is one.

@@ -66,14 +66,20 @@ impl Gate {
         match &round.step {
             Step::Question(approval) => {
                 self.spend(round.nonce, round.expires).await?;
-                let answer = message.at(&["params", "inputResponses", INPUT]);
-                let unanswered = self.hear(call, approval, answer).await?;
-                // Not left to the desk, which the call visits only if the policy still asks for approval.
-                if unanswered.is_none() && matches!(read_answer(answer), Ok(Answer::Deny { .. })) {
-                    return Err(Refusal::Declined { approval: approval.clone(), reason: None });
+                // A seal that was given back carries its call again, but a yes counts once: what is asked may change.
+                let mut returnable = true;
+                if self.store.spend(format!("answer {}", round.nonce).as_bytes(), round.expires).await? {
+                    let answer = message.at(&["params", "inputResponses", INPUT]);
+                    let unanswered = self.hear(call, approval, answer).await?;
+                    // Not left to the desk, which the call visits only if the policy still asks for approval.
+                    if unanswered.is_none() && matches!(read_answer(answer), Ok(Answer::Deny { .. })) {
+                        return Err(Refusal::Declined { approval: approval.clone(), reason: None });
+                    }
+                    let asking = &mut call.stakes().asking;
+                    (asking.asked, asking.dismissed) = (true, unanswered == Some(Unanswered::Dismissed));
+                    returnable = unanswered.is_none();
                 }
-                let asking = &mut call.stakes().asking;
-                (asking.asked, asking.dismissed) = (true, unanswered == Some(Unanswered::Dismissed));
+                call.stakes().asking.spent_seal = returnable.then_some(round.nonce);
                 call.edit(&RESPONSES, None)?;
                 call.edit(&STATE, None)
             }
@@ -91,10 +97,17 @@ impl Gate {
 
     /// Last of all, so that a round that is refused for some other reason can be sent again.
     pub(super) async fn spend_round(&self, call: &mut Call) -> Result<(), Refusal> {
-        match &call.stakes().round {
-            Some(round) => self.spend(round.nonce, round.expires).await,
-            None => Ok(()),
+        let stakes = call.stakes();
+        if let Some(round) = &stakes.round {
+            self.spend(round.nonce, round.expires).await?;
+            stakes.asking.spent_seal = Some(round.nonce);
         }
+        Ok(())
+    }
+
+    /// For a round that the upstream never took. If the store fails, the seal stays spent, which runs nothing twice.
+    pub(super) async fn return_seal(&self, nonce: CallId) {
+        let _ = self.store.unspend(token(nonce).as_bytes()).await;
     }
 
     pub(super) fn seal_question(&self, call: &mut Call, approval: String) -> String {
@@ -122,7 +135,11 @@ impl Gate {
     }
 
     async fn spend(&self, nonce: CallId, expires: Time) -> Result<(), Refusal> {
-        let unspent = self.store.spend(format!("round {nonce}").as_bytes(), expires).await?;
+        let unspent = self.store.spend(token(nonce).as_bytes(), expires).await?;
         if unspent { Ok(()) } else { Err(Refusal::ForeignState) }
     }
+}
+
+fn token(nonce: CallId) -> String {
+    format!("round {nonce}")
 }

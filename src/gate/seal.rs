@@ -2,16 +2,23 @@
 //!
 //! A sealed value is its payload, a dot and a tag. It needs no storage, so it holds across restarts and replicas.
 
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
 use aws_lc_rs::{constant_time, hmac};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 
+use crate::store::{self, Mirrored, Store, Topic};
+
 const TAG_BYTES: usize = 18;
 
-pub struct Seal(hmac::Key);
+/// Clones share the secret, and so its replacement.
+#[derive(Clone)]
+pub struct Seal(Arc<ArcSwap<hmac::Key>>);
 
 impl Seal {
     pub fn new(secret: &[u8]) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, secret))
+        Self(Arc::new(ArcSwap::from_pointee(hmac::Key::new(hmac::HMAC_SHA256, secret))))
     }
 
     /// `bound` starts with the seal's purpose, and goes on with whatever else must be the same when it is opened.
@@ -38,12 +45,22 @@ impl Seal {
     }
 
     fn tag(&self, bound: &[&str], payload: &str) -> [u8; TAG_BYTES] {
-        let mut context = hmac::Context::with_key(&self.0);
+        let mut context = hmac::Context::with_key(&self.0.load());
         for part in bound.iter().chain([&payload]) {
             context.update(&(part.len() as u32).to_le_bytes());
             context.update(part.as_bytes());
         }
         context.sign().as_ref().first_chunk().copied().unwrap_or_default()
+    }
+}
+
+impl Mirrored for Seal {
+    const TOPIC: Topic = Topic::Keys;
+
+    async fn load(&self, store: &Store, _since: i64) -> store::Result<()> {
+        let current = Self::new(&store.secret().await?);
+        self.0.store(current.0.load_full());
+        Ok(())
     }
 }
 

@@ -22,7 +22,8 @@ impl Gate {
         delivered: bool,
     ) -> Result<Message, Refusal> {
         let remember = call.tool().and_then(|tool| call.config.policy.remembers(&call.upstream().name, tool));
-        if call.stakes.is_none() && remember.is_none() && response.head().task_id.is_none() {
+        let has_stakes = call.stakes.is_some() || call.resumed_once().is_some();
+        if !has_stakes && remember.is_none() && response.head().task_id.is_none() {
             return Ok(response);
         }
         Box::pin(self.settle_stakes(call, response, remember.filter(|_| !failed), delivered)).await
@@ -58,6 +59,7 @@ impl Gate {
         }
         // In this order, a retry never finds the approval spent and its result not yet there.
         self.finish_lead(call, &response, delivered).await;
+        self.finish_resumed(call, &response, delivered).await;
         let stakes = call.stakes();
         stakes.permits.clear();
         if let Some(release) = stakes.release.take() {
@@ -76,7 +78,11 @@ impl Gate {
         if let Some(release) = stakes.release.take() {
             let _ = if may_have_run { release.finished(false) } else { release.unsent() }.await;
         }
+        let seal = stakes.asking.spent_seal.take().filter(|_| !may_have_run);
         Box::pin(self.lose_lead(call, may_have_run)).await;
+        if let Some(nonce) = seal {
+            Box::pin(self.return_seal(nonce)).await;
+        }
     }
 }
 

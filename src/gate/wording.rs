@@ -93,11 +93,15 @@ impl Refusal {
                     None => "The call is larger than the whole budget, so waiting will not help. Tell the user.".into(),
                 }
             ),
-            Self::Pending { approval, url, dismissed } => format!(
-                "Not run: {name} needs human approval and {}.\napproval_id: {approval}\n\
-                 Tell the user it is waiting at {url}, then call {name} again with identical arguments to keep waiting. \
+            Self::Pending { approval, url, dismissed, warning } => format!(
+                "Not run: {name} needs human approval and {}.\napproval_id: {approval}\n{}\
+                 Tell the user it is waiting {}, then call {name} again with identical arguments to keep waiting. \
                  {NO_DETOUR}",
-                if *dismissed { "the user closed the question without deciding" } else { "nobody has decided yet" }
+                if *dismissed { "the user closed the question without deciding" } else { "nobody has decided yet" },
+                (warning.as_ref())
+                    .map(|warning| format!("{warning} If you only missed its result, do not wait for this one.\n"))
+                    .unwrap_or_default(),
+                url.as_ref().map_or_else(|| "for their answer".into(), |url| format!("at {url}"))
             ),
             Self::Declined { approval, reason } => format!(
                 "Not run: a person declined {name}.{}\napproval_id: {approval}\n\
@@ -112,7 +116,7 @@ impl Refusal {
                 "Not run again: an identical {name} call was already sent, and it ran or may have run.\ncall_id: {call}\n{}{}\
                  {CHECK_FIRST} Do not resubmit it, or change the arguments to force it through.",
                 approval.as_ref().map(|approval| format!("approval_id: {approval}\n")).unwrap_or_default(),
-                if *running { "It is still running. If that call timed out, the same call a little later collects its result. " } else { "" },
+                if *running { "It is still running. If that call timed out, the same call a little later may collect its result. " } else { "" },
             ),
             Self::StillRunning { call } => format!(
                 "Still running: {name} was sent and has not finished.\ncall_id: {call}\n\
@@ -145,7 +149,7 @@ impl Refusal {
 }
 
 fn setter(rule: Option<&str>) -> String {
-    rule.map_or_else(|| "this key's plan".into(), |rule| format!("the rule {rule}"))
+    rule.map_or_else(|| "the gateway for this key".into(), |rule| format!("the rule {rule}"))
 }
 
 /// Someone's words as a sentence that follows another.

@@ -1,7 +1,7 @@
 //! The sealing secret, tokens that work once, and unguessable names.
 
 use super::engine::Survives;
-use super::{Error, Result, Store, args, row_id};
+use super::{Error, Result, Store, Tx, args, row_id};
 use crate::units::Time;
 
 /// Spent tokens that have not expired yet.
@@ -37,9 +37,26 @@ impl Store {
         tx.commit().await.map(|()| true)
     }
 
+    /// Lets `nonce` be spent once more. Only for whoever spent it, and then did nothing with it.
+    pub async fn unspend(&self, nonce: &[u8]) -> Result<()> {
+        let mut tx = self.write().await?;
+        if tx.one("DELETE FROM spent_tokens WHERE id = $1 RETURNING id", args![row_id(&[nonce])]).await?.is_some() {
+            tx.tally("tokens", -1, 0).await?;
+        }
+        tx.commit().await
+    }
+
     /// Whether `nonce` was spent. That is known until the expiry that it was spent with.
     pub async fn is_spent(&self, nonce: &[u8]) -> Result<bool> {
         Ok(self.read_one("SELECT id FROM spent_tokens WHERE id = $1", args![row_id(&[nonce])]).await?.is_some())
+    }
+}
+
+impl Tx {
+    /// Gateways take up the new secret with the next change of [`super::Topic::Keys`].
+    pub async fn replace_secret(&mut self) -> Result<()> {
+        let fresh = random::<32>()?;
+        self.run("UPDATE secrets SET secret = $1 WHERE name = 'seal'", args![fresh.as_slice()]).await.map(drop)
     }
 }
 

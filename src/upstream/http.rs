@@ -11,7 +11,7 @@ use super::oauth::Credential;
 use super::{Body, Events, Failure, Pool, Response};
 use crate::config::Remote;
 use crate::gate::Cleared;
-use crate::mcp::headers;
+use crate::mcp::{Method, headers};
 use crate::redact::Masker;
 use crate::results::{Framing, Reader, Spool};
 use crate::text;
@@ -47,7 +47,10 @@ impl Http {
     }
 
     pub async fn send(&self, cleared: &Cleared, masker: &Masker) -> Result<Response, Failure> {
-        let (head, body) = self.exchange(masker, true, || self.request(cleared)).await?.into_parts();
+        let method = cleared.method();
+        let looks = method.is_list() || method.is_standing() || matches!(method, Method::Initialize | Method::Discover);
+        let purpose = if looks { Purpose::Look } else { Purpose::Act };
+        let (head, body) = self.exchange(masker, purpose, || self.request(cleared)).await?.into_parts();
         let status = head.status;
         let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
         let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
@@ -70,7 +73,7 @@ impl Http {
             }
             request
         };
-        self.exchange(masker, post.is_none(), request).await
+        self.exchange(masker, if post.is_some() { Purpose::Post } else { Purpose::Look }, request).await
     }
 
     /// The path that `link` names, unless it leads to another origin.
@@ -81,12 +84,14 @@ impl Http {
     async fn exchange(
         &self,
         masker: &Masker,
-        to_url: bool,
+        purpose: Purpose,
         request: impl Fn() -> Request<Full<bytes::Bytes>>,
     ) -> Result<http::Response<Body>, Failure> {
         let mut response = self.credential.send(&self.pool, masker, &request).await?;
-        if to_url && response.status().is_redirection() {
-            let path = self.follow(&response)?;
+        if response.status().is_redirection()
+            && purpose != Purpose::Post
+            && let Some(path) = self.follow(&response)
+        {
             let redirected = || {
                 let mut request = request();
                 *request.uri_mut() = path.clone();
@@ -99,7 +104,7 @@ impl Http {
             return Err(Failure::misconfigured(format!("it rejected the gateway's credential (HTTP {status})")));
         }
         if status.is_redirection() {
-            return Err(Failure::in_doubt(format!("it keeps redirecting (HTTP {status})")));
+            return Err(self.not_followed(&response, purpose, masker));
         }
         if response.headers().get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(Failure::in_doubt("it compressed its reply, though the gateway asked it not to"));
@@ -125,26 +130,50 @@ impl Http {
         request
     }
 
-    /// Only 307 and 308 say that the request was not acted on, and only this origin may see the credential.
-    fn follow(&self, response: &http::Response<Body>) -> Result<Uri, Failure> {
+    /// Where to send the request again, if it was not acted on. Only this origin may see the credential.
+    fn follow(&self, response: &http::Response<Body>) -> Option<Uri> {
         let status = response.status();
-        let target = headers::text_of(response.headers(), &header::LOCATION).and_then(|to| self.url.join(to).ok());
-        let untouched = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-        if let Some(path) = target.as_ref().filter(|to| untouched && to.origin() == self.url.origin()).and_then(path_of)
-        {
-            // A 307 is for this request alone, except that frameworks also use it to add or drop a trailing slash.
-            let same_but_for_slash = path.path().trim_end_matches('/') == self.url.path().trim_end_matches('/')
-                && path.query() == self.url.query();
-            if status == StatusCode::PERMANENT_REDIRECT || same_but_for_slash {
-                self.path.store(Arc::new(path.clone()));
-            }
-            return Ok(path);
+        let path = self.within_origin(location(response).filter(|_| is_untouched(status))?)?;
+        // A 307 is for this request alone, except that frameworks also use it to add or drop a trailing slash.
+        let same_but_for_slash = path.path().trim_end_matches('/') == self.url.path().trim_end_matches('/')
+            && path.query() == self.url.query();
+        if status == StatusCode::PERMANENT_REDIRECT || same_but_for_slash {
+            self.path.store(Arc::new(path.clone()));
         }
-        let to = target.map_or_else(|| "nowhere".into(), |to| to.origin().ascii_serialization() + to.path());
-        let cause =
-            format!("it redirects to {} (HTTP {status}), and the gateway does not follow", text::clip(&to, 200));
-        Err(if status == StatusCode::SEE_OTHER { Failure::in_doubt(cause) } else { Failure::misconfigured(cause) })
+        Some(path)
     }
+
+    fn not_followed(&self, response: &http::Response<Body>, purpose: Purpose, masker: &Masker) -> Failure {
+        let (status, target) = (response.status(), location(response).and_then(|to| self.url.join(to).ok()));
+        let to = target.map_or_else(|| "nowhere".into(), |to| to.origin().ascii_serialization() + to.path());
+        // Masked before it is clipped, since half a secret is not found later.
+        let to = text::clip(&masker.text(&to), 200).into_owned();
+        let cause = format!("it redirects to {to} (HTTP {status}), and the gateway does not follow");
+        if is_untouched(status) || purpose == Purpose::Look {
+            Failure::misconfigured(cause)
+        } else {
+            Failure::in_doubt(cause)
+        }
+    }
+}
+
+/// What a request is for, which decides what a redirect means for it.
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    /// It opens or lists, so it does not matter whether the server acted.
+    Look,
+    Act,
+    /// It goes to the endpoint of an HTTP+SSE session, which can't move.
+    Post,
+}
+
+/// Only these promise that the request was not acted on. Servers also send 301, 302 and 303 after handling a POST.
+fn is_untouched(status: StatusCode) -> bool {
+    matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
+}
+
+fn location(response: &http::Response<Body>) -> Option<&str> {
+    headers::text_of(response.headers(), &header::LOCATION)
 }
 
 fn path_of(url: &Url) -> Option<Uri> {

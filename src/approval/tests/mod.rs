@@ -87,6 +87,6 @@ async fn entering(desk: &Desk, arguments: &str, need: &Need, now: Time) -> &'sta
         Entered::Granted { .. } => "granted",
         Entered::Declined { .. } => "declined",
         Entered::Spent(_) => "spent",
-        Entered::TooMany => "too many",
+        Entered::TooMany { .. } => "too many",
     }
 }

@@ -145,6 +145,9 @@ pub fn describe(shown: &Shown) -> String {
     }
     need.rules.iter().for_each(|rule| field("why", &format!("rule {rule}")));
     need.messages.iter().for_each(|message| field("note", message));
+    if let Some(ran) = approval.ran_before.filter(|_| state.is_open()) {
+        field("warning", &crate::approval::repeat_warning(ran, chrono::Utc::now()));
+    }
     for over in &need.budgets {
         let (rule, amount, left, max, window) = (&over.rule, over.amount, over.left, over.max, over.window);
         field("over budget", &format!("rule {rule}: this takes {amount}, and {left} of {max} per {window} is left"));

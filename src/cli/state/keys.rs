@@ -45,8 +45,10 @@ enum Command {
     },
     /// Print a new secret for a key. The old one stops working
     Rotate { name: String },
-    /// End a key for good, with its streams, open approvals and grants
+    /// End a key for good, with its streams, open approvals and grants, and the votes and grants given with it
     Revoke { name: String },
+    /// Replace the secret that seals sessions and links. Every MCP session and console sign-in ends; keys stay
+    RotateSeal,
 }
 
 #[derive(Serialize)]
@@ -72,6 +74,10 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
         Command::Revoke { name } => {
             operator.perform(Action::RevokeKey { name: name.clone() }).await?;
             Ok(output::line(format!("Revoked {name}."))?)
+        }
+        Command::RotateSeal => {
+            operator.perform(Action::RotateSeal).await?;
+            Ok(output::line("Replaced the sealing secret. Clients open new sessions, and people sign in again.")?)
         }
         Command::List { json } => {
             let keys = ask!(operator, Action::ListKeys => Keys);

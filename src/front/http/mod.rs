@@ -13,7 +13,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use self::body::Accepts;
+pub(super) use self::body::Accepts;
 pub use self::body::Body;
 use self::callers::Callers;
 pub use self::callers::presented;

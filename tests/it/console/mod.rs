@@ -3,6 +3,7 @@
 mod api;
 mod notify;
 mod pages;
+mod revoking;
 mod sessions;
 mod who_decides;
 

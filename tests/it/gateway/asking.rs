@@ -160,3 +160,88 @@ async fn a_no_holds_even_if_the_policy_has_stopped_asking() {
     assert_eq!(retry(&client, &json!({}), &question.result()["requestState"], no).await.outcome(), "declined");
     assert!(upstream.seen("delete_note").is_empty());
 }
+
+#[tokio::test]
+async fn a_round_that_the_upstream_never_took_can_be_sent_again() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, ASK_USER).await;
+    let (client, arguments) = (eliciting(&gateway, Era::Modern), json!({}));
+    let mut state = client.call("delete_note", arguments.clone()).await.result()["requestState"].clone();
+    // First the answer to the gateway's own question, then the answer to the upstream's.
+    for responses in [json!({ "tidegate_approval": { "action": "accept" } }), json!({ "k": 1 })] {
+        let send = async || retry(&client, &arguments, &state, responses.clone()).await;
+        upstream.on("delete_note", async |_| http::StatusCode::TOO_MANY_REQUESTS);
+        for _ in 0..2 {
+            let unsent = send().await;
+            assert!(unsent.text().contains("safe to try again"), "{unsent:?}");
+        }
+        upstream.on("delete_note", async |seen| seen.result(json!({ "resultType": "input_required" })));
+        let next = send().await.result()["requestState"].clone();
+        assert_eq!(send().await.outcome(), "denied");
+        state = next;
+    }
+    upstream.on("delete_note", async |_| http::StatusCode::BAD_GATEWAY);
+    assert_eq!(retry(&client, &arguments, &state, json!({})).await.refusal()["may_have_run"], true);
+    assert_eq!(retry(&client, &arguments, &state, json!({})).await.outcome(), "denied");
+    assert_eq!(upstream.seen("delete_note").len(), 7);
+}
+
+#[tokio::test]
+async fn a_yes_that_is_sent_again_does_not_answer_a_new_question() {
+    let upstream = Upstream::start().await;
+    upstream.on("delete_note", async |_| http::StatusCode::TOO_MANY_REQUESTS);
+    let gateway = Gateway::start(&upstream, ASK_USER).await;
+    let client = eliciting(&gateway, Era::Modern);
+    let state = client.call("delete_note", json!({ "n": 9 })).await.result()["requestState"].clone();
+    let yes = json!({ "tidegate_approval": { "action": "accept" } });
+    let send = async || retry(&client, &json!({ "n": 9 }), &state, yes.clone()).await;
+    assert_eq!(send().await.outcome(), "upstream_failed");
+    let budget = "approvers: user, budget: { sum: args.n, max: 5, window: 1h, over: approve }";
+    gateway.reload(&Gateway::config_for(&upstream, &ASK_USER.replace("approvers: user", budget))).await;
+    for _ in 0..2 {
+        assert_eq!(send().await.result()["resultType"], "input_required");
+    }
+    assert_eq!(upstream.seen("delete_note").len(), 1);
+}
+
+#[tokio::test]
+async fn a_session_that_declared_no_forms_is_sent_none() {
+    let upstream = Upstream::start().await.sessions();
+    upstream.on("ping", async |seen| {
+        ([("mcp-session-id", seen.headers["mcp-session-id"].clone())], seen.result(json!({})))
+    });
+    let gateway = Gateway::start(&upstream, &format!("approvals: {{ hold: 50ms }}\n{ASK_USER}")).await;
+    for (capabilities, asked) in [
+        (json!({}), false),
+        (json!({ "elicitation": { "url": {} } }), false),
+        (json!({ "elicitation": { "form": {} } }), true),
+        (json!({ "elicitation": {} }), true),
+    ] {
+        let mut client = gateway.client(Era::Legacy);
+        client.capabilities = capabilities;
+        let client = client.initialized().await;
+        let echoed = client.request("ping", json!({})).await.headers["mcp-session-id"].clone();
+        assert_eq!(echoed.to_str().ok(), client.session.as_deref());
+        let reply = client.call("delete_note", json!({})).await;
+        assert_eq!((reply.messages[0]["method"] == "elicitation/create", reply.outcome()), (asked, "pending"));
+    }
+}
+
+/// A client that stops waiting with no signal looks the same as this one, which read its result.
+#[tokio::test]
+async fn the_model_and_whoever_decides_are_told_that_an_identical_call_has_just_run() {
+    const NOTE: &str = "An identical call was approved and ran";
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, &format!("approvals: {{ hold: 50ms }}\n{ASK_USER}")).await;
+    let client = eliciting(&gateway, Era::Modern);
+    for ran in [false, true] {
+        let form = client.call("delete_note", json!({})).await;
+        let pending = gateway.client(Era::Modern).call("delete_note", json!({})).await;
+        let id = pending.refusal()["approval_id"].as_str().unwrap();
+        for told in [form.raw, pending.text(), gateway.ok(&["approvals", "show", id]).await] {
+            assert_eq!(told.contains(NOTE), ran, "{told}");
+        }
+        gateway.ok(&["approvals", "approve", id]).await;
+        assert_eq!(client.call("delete_note", json!({})).await.outcome(), "ok");
+    }
+}

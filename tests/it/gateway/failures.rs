@@ -130,3 +130,59 @@ async fn an_approval_outlasts_a_call_that_was_never_taken() {
     assert!(client.call("delete_note", json!({})).await.text().contains("ran or may have run"));
     assert_eq!(upstream.seen("delete_note").len(), 2);
 }
+
+#[tokio::test]
+async fn only_a_307_or_a_308_says_that_a_call_did_not_run() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, "").await;
+    let client = gateway.client(Era::Modern);
+    let redirect = |name: &str, status: u16| {
+        upstream.on(name, move |_| async move { (StatusCode::from_u16(status).unwrap(), [("location", "/mcp")]) });
+    };
+    for status in [300, 301, 302, 303, 304, 307, 308] {
+        redirect("create_note", status);
+        let (before, followed) = (upstream.seen("create_note").len(), status >= 307);
+        assert_failed(&client.call("create_note", json!({})).await, !followed, &status.to_string());
+        assert_eq!(upstream.seen("create_note").len() - before, 1 + usize::from(followed));
+    }
+    // An address that has moved fails at the tool list, before anyone is asked or any call is sent.
+    redirect("tools/list", 301);
+    assert_failed(&client.call("delete_other", json!({})).await, false, "301");
+    assert!(gateway.rows(&["approvals", "list"]).await.is_empty());
+}
+
+#[tokio::test]
+async fn no_response_header_carries_the_upstreams_credential() {
+    const SECRET: &str = "0123456789abcdef0123";
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, &format!("    headers: {{ Authorization: Bearer {SECRET} }}")).await;
+    let echo = |method: &str, headers: Vec<(String, String)>| {
+        upstream.on(method, move |seen| {
+            let mut response = seen.result(json!({}));
+            for (name, value) in &headers {
+                response.headers_mut().insert(name.parse::<http::HeaderName>().unwrap(), value.parse().unwrap());
+            }
+            async { response }
+        });
+    };
+    let client = gateway.client(Era::Legacy);
+    let echoed = |name: &str| (name.to_owned(), format!("for {SECRET}"));
+    echo("ping", vec![echoed("x-request-id"), echoed("mcp-debug"), (format!("mcp-{SECRET}"), "1".into())]);
+    let reply = client.request("ping", json!({})).await;
+    assert!(!format!("{reply:?}").contains(SECRET), "{reply:?}");
+    assert_eq!((reply.outcome(), reply.headers["x-request-id"].to_str().unwrap()), ("ok", "for [REDACTED]"));
+
+    echo("initialize", vec![("mcp-session-id".into(), format!("s-{SECRET}"))]);
+    let reply = client.request("initialize", json!({})).await;
+    assert!(!format!("{reply:?}").contains(SECRET), "{reply:?}");
+    assert_failed(&reply, false, "session id");
+}
+
+#[tokio::test]
+async fn a_denial_for_want_of_a_tool_list_names_that_cause() {
+    let upstream = Upstream::start().await;
+    upstream.on("tools/list", async |seen| seen.result(json!({})));
+    let gateway = Gateway::start(&upstream, "default: { irreversible: deny }").await;
+    let reply = gateway.client(Era::Modern).call("read_note", json!({})).await;
+    assert!(reply.outcome() == "denied" && reply.text().contains("since its tools/list result has no"), "{reply:?}");
+}

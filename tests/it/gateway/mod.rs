@@ -4,6 +4,7 @@ mod failures;
 mod first_run;
 mod ownership;
 mod relay;
+mod resuming;
 mod sdk;
 mod strict;
 mod tools;
