@@ -37,7 +37,7 @@ const SPACES: usize = Space::Rules as usize + 1;
 pub struct Limiter {
     buckets: [Scopes<Bucket>; SPACES],
     in_flight: [Scopes<Arc<AtomicU32>>; SPACES],
-    redis: Option<Redis>,
+    redis: Option<Arc<Redis>>,
 }
 
 struct Bucket {
@@ -72,12 +72,12 @@ impl Default for Limiter {
 impl Limiter {
     /// Shares rates through Redis, which need not be up yet. Concurrency stays per process.
     pub fn shared(redis_url: &str) -> Result<Self, redis::RedisError> {
-        Ok(Self { redis: Some(Redis::new(redis_url)?), ..Self::default() })
+        Ok(Self { redis: Some(Arc::new(Redis::new(redis_url)?)), ..Self::default() })
     }
 
     /// Whether rates should be shared, but are per process because Redis did not answer when it was last asked.
     pub fn is_degraded(&self) -> bool {
-        self.redis.as_ref().is_some_and(Redis::is_down)
+        self.redis.as_deref().is_some_and(Redis::is_down)
     }
 
     /// Counts a request, or says how long until one would be let in. Without Redis it is ready at once.

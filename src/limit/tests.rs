@@ -4,6 +4,7 @@ use std::time::Duration;
 use chrono::{SubsecRound, Utc};
 use futures_util::future::join_all;
 
+use super::ledger::Request;
 use super::scopes::{MAX_SCOPES, Scopes};
 use super::*;
 use crate::approval::{Action, Who};
@@ -113,6 +114,63 @@ async fn the_window_slides_and_sums_are_exact() {
         assert_eq!(budgets.usage(at(72)).await.unwrap()[0].used.to_string(), "5.3");
         store.sweep(at(140)).await.unwrap();
         assert!(store.read("SELECT name FROM tallies", crate::store::args![]).await.unwrap().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn requests_that_share_a_transaction_are_answered_as_if_in_turn() {
+    on_each_engine(async |site| {
+        let (store, start) = (site.open().await, Utc::now().trunc_subsecs(6));
+        let (budgets, mut rng) = (Budgets::new(&store), fastrand::Rng::with_seed(1));
+        let request = |rng: &mut fastrand::Rng, rule: &str| {
+            let mut charges = [charge("", &rng.u8(..12).to_string(), "60"), charge("", &rng.u8(..9).to_string(), "7")];
+            (charges[0].rule, charges[1].rule) = (format!("{rule} all"), format!("{rule} each"));
+            charges[1].scope = rng.u8(..12).to_string();
+            if rng.u8(..4) == 0 { Request::looking(&charges, start) } else { Request::taking(&charges, start, &[]) }
+        };
+        let mut twin = rng.clone();
+        let together: Vec<_> = (0..40).map(|_| request(&mut rng, "together")).collect();
+        let together = ledger::settle(store.write().await.unwrap(), &together).await.unwrap();
+        for answer in together {
+            let alone = ledger::settle(store.write().await.unwrap(), &[request(&mut twin, "alone")]).await.unwrap();
+            let [alone, answer] = [&alone[0], &answer].map(|answer| {
+                let overs = answer.as_ref().unwrap().as_ref().err().into_iter().flatten();
+                overs.map(|over| (over.max, over.used, over.returns)).collect::<std::collections::BTreeSet<_>>()
+            });
+            assert_eq!(answer, alone);
+        }
+        let used: Vec<_> = budgets.usage(start).await.unwrap().into_iter().map(|it| (it.scope, it.used)).collect();
+        assert_eq!(used[..used.len() / 2], used[used.len() / 2..]);
+        store.sweep(start + minutes(70)).await.unwrap();
+        assert!(store.read("SELECT name FROM tallies", crate::store::args![]).await.unwrap().is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_rule_with_too_many_budgets_refuses_only_new_ones() {
+    on_each_engine(async |site| {
+        let (store, now) = (site.open().await, Utc::now());
+        let mut tx = store.write().await.unwrap();
+        tx.tally(&crate::store::Tally::name("budgets", "r"), ledger::MAX_SCOPES - 1, 0).await.unwrap();
+        let requests = [("a", "20"), ("b", "1"), ("c", "1"), ("b", "1")].map(|(scope, amount)| {
+            Request::taking(&[Charge { scope: scope.into(), ..charge("r", amount, "10") }], now, &[])
+        });
+        let answers = ledger::settle(tx, &requests).await.unwrap();
+        assert!(matches!(answers[..], [Ok(Err(_)), Ok(Ok(_)), Err(crate::store::Error::Full(_)), Ok(Ok(_))]));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn charges_wait_in_a_bounded_queue() {
+    on_each_engine(async |site| {
+        let (store, queue) = (site.open().await, std::sync::Arc::<queue::Queue>::default());
+        let ask = |_| queue.ask(&store, Request::taking(&[charge("r", "1", "1000000")], Utc::now(), &[]));
+        let mut answers = join_all((0..=queue::MAX_WAITING).map(ask).collect::<Vec<_>>()).await;
+        assert!(answers.pop().unwrap().unwrap_err().to_string().contains("overloaded"));
+        assert!(answers.iter().all(|answer| matches!(answer, Ok(Ok(_)))));
     })
     .await;
 }

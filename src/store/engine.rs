@@ -13,6 +13,7 @@ use super::{Error, Location, Result};
 
 /// How long a statement waits for another process's lock. Shorter than the statement's own timeout.
 const LOCK_WAIT: Duration = Duration::from_secs(4);
+const POSTGRES_WRITERS: usize = 6;
 
 pub(super) enum Engine {
     Sqlite(Box<SqliteConnectOptions>),
@@ -54,6 +55,10 @@ impl Engine {
 
     pub fn is_postgres(&self) -> bool {
         matches!(self, Self::Postgres(_))
+    }
+
+    pub fn writers(&self) -> usize {
+        if self.is_postgres() { POSTGRES_WRITERS } else { 1 }
     }
 
     pub async fn connect(&self) -> sqlx::Result<Connection> {

@@ -37,7 +37,7 @@ pub use history::Mark;
 pub(crate) use mirror::{Mirror, Mirrored};
 pub use pins::{Observed, Pin, PinState, Seen};
 pub use signals::Topic;
-pub(crate) use sql::Tx;
+pub(crate) use sql::{QUEUE_TIMEOUT, Tx};
 pub(crate) use tally::Tally;
 pub use tasks::Task;
 pub(crate) use tokens::{random, random_id};
@@ -80,6 +80,16 @@ pub enum Error {
     Newer { found: i64, known: i64 },
 }
 
+impl Error {
+    pub(crate) fn stopping() -> Self {
+        Self::Unavailable("the process is stopping".into())
+    }
+
+    pub(crate) fn overloaded() -> Self {
+        Self::Unavailable(format!("it is overloaded: no turn within {QUEUE_TIMEOUT:?}"))
+    }
+}
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A handle on the state. Clones share connections; background work ends when the last one is dropped.
@@ -113,6 +123,11 @@ impl Store {
     /// Whether other machines can reach this store.
     pub fn is_shared(&self) -> bool {
         self.0.pool.engine.is_postgres()
+    }
+
+    /// How many transactions it runs at once.
+    pub(crate) fn writers(&self) -> usize {
+        self.0.pool.engine.writers()
     }
 
     /// Waits a few seconds at most for background writes. Call it before the process exits.
@@ -160,7 +175,6 @@ impl Store {
         self.spawn(async move {
             let _ = sender.send(take.await.map(|taken| Unclaimed(Some(taken), give_back)));
         });
-        let stopping = || Error::Unavailable("the process is stopping".into());
-        receiver.await.map_err(|_| stopping())??.0.take().ok_or_else(stopping)
+        receiver.await.map_err(|_| Error::stopping())??.0.take().ok_or_else(Error::stopping)
     }
 }

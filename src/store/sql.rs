@@ -15,11 +15,10 @@ use super::{Error, Result, Store, Topic};
 /// The longest that connecting, or one statement, may take.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest wait for a turn while the store is answering others.
-const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const QUEUE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Firewalls forget quiet connections without saying so.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 const READERS: usize = 3;
-const POSTGRES_WRITERS: usize = 6;
 
 pub(super) struct Pool {
     pub engine: Engine,
@@ -40,7 +39,7 @@ struct Lease {
 
 impl Pool {
     pub fn new(engine: Engine) -> Self {
-        let writers = if engine.is_postgres() { POSTGRES_WRITERS } else { 1 };
+        let writers = engine.writers();
         Self {
             engine,
             idle: Mutex::default(),
@@ -55,9 +54,7 @@ impl Pool {
             biased;
             () = self.stalled.notified() => return Err(no_answer()),
             Ok(turn) = queue.clone().acquire_owned() => turn,
-            () = tokio::time::sleep(QUEUE_TIMEOUT) => {
-                return Err(Error::Unavailable(format!("it is overloaded: no turn within {QUEUE_TIMEOUT:?}")));
-            }
+            () = tokio::time::sleep(QUEUE_TIMEOUT) => return Err(Error::overloaded()),
         };
         let idle = self.idle.lock().pop().filter(|(_, since)| since.elapsed() < MAX_IDLE);
         let connection = match idle {
