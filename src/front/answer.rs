@@ -1,5 +1,6 @@
 //! What happens to an upstream's message before the client sees it.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use super::exchange::Outbox;
@@ -7,7 +8,7 @@ use super::listing::{self, MAX_LIST};
 use crate::gate::{Call, Ending, Failure, Gate, Refusal};
 use crate::mcp::{Method, Outcome, code, reply};
 use crate::results::{Kind, Message, Shaped, Shaping};
-use crate::shape::lists;
+use crate::shape::lists::{self, Page};
 use crate::upstream::Link;
 use crate::wire::json;
 
@@ -32,12 +33,14 @@ pub(super) async fn respond(
     let (result_bytes, failed) = (message.len(), message.head().is_error);
     gate.capture_response(call, &message).await;
     let is_list = call.answers().is_list();
+    let mut page = None;
     if is_list {
-        message = Box::pin(filter_list(gate, link, call, message, arrival.time)).await?;
+        (message, page) = Box::pin(filter_list(gate, link, call, message, arrival.time)).await?;
     }
-    let Shaped { mut message, cut, .. } = shape(gate, call, message).await;
+    let Shaped { mut message, cut, masked } = shape(gate, call, message).await;
     if call.bounds.read_more && (is_list || matches!(call.answers(), Method::Initialize | Method::Discover)) {
-        message = Box::pin(offer_reading(call, message)).await?;
+        let page = page.filter(|_| cut.is_none() && masked == 0);
+        message = Box::pin(offer_reading(call, message, page)).await?;
     }
     if arrival.cancelled && message.head().kind == Kind::Error {
         // Some servers acknowledge a cancellation with an error, which says nothing of how far the call got.
@@ -86,34 +89,40 @@ async fn shape(gate: &Gate, call: &Call, message: Message) -> Shaped {
     gate.results.shape(message, &shaping).await
 }
 
-/// Takes out of a list what this caller may not see.
+/// Takes out of a list what this caller may not see, and gives the page too if it was read.
 async fn filter_list(
     gate: &Gate,
     link: &Link,
     call: &mut Call,
     message: Message,
     time: Duration,
-) -> Result<Message, Refusal> {
+) -> Result<(Message, Option<Page>), Refusal> {
     if message.head().kind != Kind::Result {
-        return Ok(message);
+        return Ok((message, None));
     }
-    let text = load(&message).await?;
+    let Some(page) = gate.read_list(call, &load(&message).await?) else { return Ok((message, None)) };
     if call.answers() == Method::ToolsList {
         let asked = Instant::now().checked_sub(time).unwrap_or(call.started);
-        listing::overhear(gate, link, call, &text, asked).await?;
+        listing::overhear(gate, link, call, &page, asked).await?;
     }
-    Ok(gate.filter_list(call, &text).await?.map_or(message, Message::from_text))
+    Ok(match gate.filter_list(call, &page).await? {
+        Some(filtered) => (written(&filtered), Some(filtered)),
+        None => (message, Some(page)),
+    })
 }
 
-/// Adds the tool and the capability by which the rest of a cut result is read.
-async fn offer_reading(call: &Call, message: Message) -> Result<Message, Refusal> {
+/// Adds the tool and the capability by which the rest of a cut result is read. `page` is the message, if at hand.
+async fn offer_reading(call: &Call, message: Message, page: Option<Page>) -> Result<Message, Refusal> {
     let head = message.head();
     let empty = |member: &str| {
         let list = serde_json::json!({ member: [], "ttlMs": 0, "cacheScope": "private" });
         Some(reply::complete(head.id.as_deref()?, call.era(), list)).filter(|_| head.code == Some(code::NO_SUCH_METHOD))
     };
     let edited = match (call.answers(), head.kind) {
-        (Method::ToolsList, Kind::Result) => lists::add_read_tool(&load(&message).await?),
+        (Method::ToolsList, Kind::Result) => {
+            let page = if page.is_some() { page } else { Page::read(&load(&message).await?, "tools", &[]) };
+            return Ok(page.and_then(|page| page.add_read_tool()).map_or(message, |page| written(&page)));
+        }
         (Method::Initialize | Method::Discover, Kind::Result) => lists::declare_resources(&load(&message).await?),
         // The client asks because of the capability that was declared on the upstream's behalf.
         (Method::ResourcesList, Kind::Error) => empty("resources"),
@@ -123,8 +132,17 @@ async fn offer_reading(call: &Call, message: Message) -> Result<Message, Refusal
     Ok(edited.map_or(message, Message::from_text))
 }
 
-async fn load(message: &Message) -> Result<String, Failure> {
-    message.load(MAX_LIST).await.map_err(|error| Failure::misconfigured(format!("its list can't be checked: {error}")))
+fn written(page: &Page) -> Message {
+    let (frame, hole, list) = page.parts();
+    Message::framed(frame, hole, list)
+}
+
+async fn load(message: &Message) -> Result<Cow<'_, str>, Failure> {
+    if let Some(text) = message.text().filter(|text| text.len() <= MAX_LIST) {
+        return Ok(text.into());
+    }
+    let text = message.load(MAX_LIST).await;
+    text.map(Cow::Owned).map_err(|error| Failure::misconfigured(format!("its list can't be checked: {error}")))
 }
 
 fn first_text(response: &str) -> Option<&str> {

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 use http::StatusCode;
 
 use crate::gate::{Call, Ending, Failure, Gate, Refusal};
-use crate::mcp::{Outcome, code, next_cursor};
+use crate::mcp::{Outcome, code};
 use crate::results::{Kind, Message};
+use crate::shape::lists::Page;
 use crate::upstream::Link;
 use crate::wire::json;
 
@@ -32,18 +33,20 @@ pub(super) async fn fetch(gate: &Gate, link: &Link, call: &mut Call) -> Result<(
         if turn.is_none() {
             return Ok(());
         }
-        let (asked, mut pages, mut size) = (Instant::now(), Vec::<String>::new(), 0);
-        while pages.last().is_none_or(|page| next_cursor(page).is_some()) {
-            let page = page(gate, link, call, pages.last().and_then(|page| next_cursor(page)), deadline).await?;
-            size += page.len();
-            pages.push(page);
-            if size > MAX_LIST || pages.len() > MAX_PAGES {
+        let (asked, seen) = (Instant::now(), gate.tool_pages(call));
+        let (mut pages, mut cursor, mut size) = (Vec::new(), None::<String>, 0);
+        while pages.is_empty() || cursor.is_some() {
+            let text = page(gate, link, call, cursor.as_deref(), deadline).await?;
+            size += text.len();
+            if size > MAX_LIST || pages.len() == MAX_PAGES {
                 return Err(Miss::Unlistable(format!("its tool list is longer than 32 MiB or {MAX_PAGES} pages")));
             }
+            let page = Page::read(&text, "tools", &seen)
+                .ok_or_else(|| Miss::Unlistable("its tools/list result has no `tools`".into()))?;
+            cursor = page.next_cursor().map(str::to_owned);
+            pages.push(page.items().clone());
         }
-        let tools = pages.iter().map(|page| tools_of(page)).collect::<Option<Vec<_>>>();
-        let tools = tools.ok_or_else(|| Miss::Unlistable("its tools/list result has no `tools`".into()))?;
-        gate.learn_tools(call, &tools.concat(), asked).await.map_err(Miss::Refused)
+        gate.learn_tools(call, &pages, asked).await.map_err(Miss::Refused)
     };
     match fetched.await {
         Ok(()) => {}
@@ -63,14 +66,16 @@ pub(super) async fn overhear(
     gate: &Gate,
     link: &Link,
     call: &mut Call,
-    page: &str,
+    page: &Page,
     asked: Instant,
 ) -> Result<(), Refusal> {
     let is_first = call.message().is_some_and(|request| request.at(&["params", "cursor"]).is_none());
-    match tools_of(page) {
-        Some(tools) if is_first && next_cursor(page).is_none() => gate.learn_tools(call, &tools, asked).await,
-        Some(_) if is_first || !gate.has_tools(call) => fetch(gate, link, call).await,
-        _ => Ok(()),
+    if is_first && page.next_cursor().is_none() {
+        gate.learn_tools(call, std::slice::from_ref(page.items()), asked).await
+    } else if is_first || gate.lacks_tools(call) {
+        fetch(gate, link, call).await
+    } else {
+        Ok(())
     }
 }
 
@@ -134,8 +139,4 @@ async fn read(call: &Call, status: StatusCode, answer: Option<Message>) -> Resul
 
 fn too_slow() -> Miss {
     Miss::Unlistable("it did not list its tools in time".into())
-}
-
-fn tools_of(page: &str) -> Option<Vec<&str>> {
-    json::items(json::at(page, &["result", "tools"])?)
 }

@@ -14,6 +14,7 @@ use crate::audit::CaptureKind;
 use crate::catalog::{self, Class, Tool};
 use crate::config::Target;
 use crate::mcp::Era;
+use crate::shape::lists::Items;
 use crate::store::{PinState, Seen};
 
 /// How long a list is believed, unless the upstream says sooner that it has changed.
@@ -42,6 +43,8 @@ struct Viewer {
 #[derive(Default)]
 struct View {
     list: Option<Remembered>,
+    /// When it last could not be fetched.
+    failed: Option<Instant>,
     fetching: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -51,7 +54,11 @@ struct Remembered {
     expires: Instant,
 }
 
-pub struct List(HashMap<String, Arc<Known>>);
+pub struct List {
+    tools: HashMap<String, Arc<Known>>,
+    /// As the upstream wrote them, to know them by when they come again.
+    pages: Vec<Arc<Items>>,
+}
 
 pub(super) struct Known {
     pub tool: Tool,
@@ -109,11 +116,11 @@ impl Known {
 
 impl List {
     pub(super) fn get(&self, name: &str) -> Option<&Arc<Known>> {
-        self.0.get(name)
+        self.tools.get(name)
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Known>> {
-        self.0.values()
+        self.tools.values()
     }
 }
 
@@ -151,6 +158,10 @@ impl Tools {
     /// The caller's last list, however old.
     pub fn last(&self, call: &Call) -> Option<Arc<List>> {
         Some(self.views.get(&Viewer::of(call))?.list.as_ref()?.list.clone())
+    }
+
+    fn all(&self) -> Vec<Arc<List>> {
+        self.lists.lock().values().filter_map(Weak::upgrade).collect()
     }
 
     fn view(&self, call: &Call) -> dashmap::mapref::one::RefMut<'_, Viewer, View> {
@@ -191,20 +202,22 @@ impl Gate {
         None
     }
 
-    /// Takes in a whole list, each tool as JSON text, that was asked for at `asked`.
-    pub async fn learn_tools(&self, call: &mut Call, tools: &[&str], asked: Instant) -> Result<(), Refusal> {
+    /// Takes in a whole list that was asked for at `asked`.
+    pub async fn learn_tools(&self, call: &mut Call, pages: &[Arc<Items>], asked: Instant) -> Result<(), Refusal> {
+        let digests = pages.iter().map(|page| page.digest());
         let digest =
-            tools.iter().fold(Sha256::new_with_prefix(call.upstream().place), Sha256::chain_update).finalize().into();
+            digests.fold(Sha256::new_with_prefix(call.upstream().place), Sha256::chain_update).finalize().into();
         let shared = self.tools.lists.lock().get(&digest).and_then(Weak::upgrade);
         let list = match shared.filter(|list| !list.iter().any(|known| known.pin.lock().outdated)) {
             Some(list) => list,
             None => {
-                let list = Arc::new(self.pin(call, tools).await?);
+                let list = Arc::new(self.pin(call, pages).await?);
                 self.tools.share(digest, &list);
                 list
             }
         };
         if call.config.file.capture || call.upstream().capture || call.config.policy.captures_any() {
+            let tools: Vec<_> = pages.iter().flat_map(|page| page.iter()).collect();
             let (text, id) = (format!(r#"{{"tools":[{}]}}"#, tools.join(",")), self.journal.next_id());
             self.journal.capture(id, CaptureKind::ToolList, &call.upstream().name, &text, &call.config.masker);
         }
@@ -214,14 +227,24 @@ impl Gate {
     }
 
     pub fn fail_to_list(&self, call: &mut Call, cause: String) {
-        if let Some(remembered) = &mut self.tools.view(call).list {
+        let mut view = self.tools.view(call);
+        view.failed = Some(Instant::now());
+        if let Some(remembered) = &mut view.list {
             remembered.expires = remembered.expires.max(Instant::now() + REPRIEVE);
         }
         call.listing = Listing::Failed(cause);
     }
 
-    pub fn has_tools(&self, call: &Call) -> bool {
-        self.tools.last(call).is_some()
+    /// The pages that the caller is likely to be sent: those of its last list, or for a new session any.
+    pub fn tool_pages(&self, call: &Call) -> Vec<Arc<Items>> {
+        let lists = self.tools.last(call).map_or_else(|| self.tools.all(), |list| vec![list]);
+        lists.iter().flat_map(|list| &list.pages).cloned().collect()
+    }
+
+    /// Whether the caller has no list, and it has not just been tried for.
+    pub fn lacks_tools(&self, call: &Call) -> bool {
+        let lacks = |view: &View| view.list.is_none() && view.failed.is_none_or(|at| at.elapsed() > REPRIEVE);
+        self.tools.views.get(&Viewer::of(call)).is_none_or(|view| lacks(&view))
     }
 
     /// The caller's list is no longer true: the upstream said so, or the session is over.
@@ -234,9 +257,10 @@ impl Gate {
     }
 
     /// Compares a list with the store's memory of it, and records what is new or has changed.
-    async fn pin(&self, call: &Call, texts: &[&str]) -> Result<List, Refusal> {
+    async fn pin(&self, call: &Call, pages: &[Arc<Items>]) -> Result<List, Refusal> {
         let upstream = call.upstream();
-        let mut tools: Vec<_> = texts.iter().filter_map(|text| Some((Tool::parse(text)?, *text))).collect();
+        let mut tools: Vec<_> =
+            pages.iter().flat_map(|page| page.iter()).filter_map(|text| Some((Tool::parse(text)?, text))).collect();
         // Of two tools with one name, the upstream may run either, so the riskier one counts.
         tools.sort_by(|(a, _), (b, _)| a.name.cmp(&b.name).then_with(|| b.class().cmp(&a.class())));
         tools.dedup_by(|(a, _), (b, _)| a.name == b.name);
@@ -260,10 +284,9 @@ impl Gate {
         }
         let events = changes.into_iter().map(|(action, details)| self.journal.event("gateway", action, details));
         futures_util::future::try_join_all(events).await.map_err(Refusal::unavailable)?;
-        let list = List(list);
+        let list = List { tools: list, pages: pages.to_vec() };
         // Other sessions may still hold a list from before the change.
-        let others: Vec<_> = self.tools.lists.lock().values().filter_map(Weak::upgrade).collect();
-        for known in others.iter().flat_map(|other| other.iter()) {
+        for known in self.tools.all().iter().flat_map(|other| other.iter()) {
             if list.get(&known.tool.name).is_some_and(|new| new.tool.digest != known.tool.digest) {
                 known.pin.lock().outdated = true;
             }

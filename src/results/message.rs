@@ -33,6 +33,18 @@ impl Message {
         Self::from_bytes(text.into())
     }
 
+    /// `frame` with `array` in place of the empty one at `hole`. The array is valid JSON, and is not scanned again.
+    pub fn framed(frame: &str, hole: Range<usize>, array: &str) -> Self {
+        let (frame, mut skim) = (frame.as_bytes(), Skim::new());
+        skim.push(frame);
+        let (mut skimmed, longer) = (skim.finish(), (array.len() - hole.len()) as u64);
+        if let Some(id) = skimmed.id_span.as_mut().filter(|id| id.start > hole.start as u64) {
+            *id = id.start + longer..id.end + longer;
+        }
+        let bytes = [&frame[..hole.start], array.as_bytes(), &frame[hole.end..]].concat();
+        Self::spooled(Body::Memory(bytes.into()), skimmed, None)
+    }
+
     pub(super) fn from_bytes(bytes: Bytes) -> Self {
         let mut skim = Skim::new();
         skim.push(&bytes);
@@ -134,6 +146,20 @@ impl Message {
         match self.bytes() {
             Some(bytes) => !masker.suspects(bytes),
             None => masker.is_idle() || self.0.watch.as_ref().is_some_and(|watch| watch.clears(masker)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_framed_message_knows_where_its_id_is() {
+        for frame in [r#"{"id":1,"result":{"tools":[]}}"#, r#"{"result":{"tools":[]},"id":1}"#] {
+            let hole = frame.find('[').unwrap();
+            let message = Message::framed(frame, hole..hole + 2, r#"[{"id":2}]"#).with_id("77");
+            assert_eq!(message.text().unwrap(), frame.replace('1', "77").replace("[]", r#"[{"id":2}]"#));
         }
     }
 }

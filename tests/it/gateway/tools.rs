@@ -35,6 +35,37 @@ async fn a_list_that_the_client_asked_for_is_not_fetched_again() {
 }
 
 #[tokio::test]
+async fn a_list_that_cannot_be_fetched_is_not_tried_again_for_each_page() {
+    let upstream = Upstream::start().await;
+    upstream.on("tools/list", async |seen| match seen.json["params"]["cursor"].as_str() {
+        Some("broken") => seen.error(-32603, "no such page"),
+        _ => seen.result(json!({ "tools": [], "nextCursor": "broken" })),
+    });
+    let gateway = Gateway::start(&upstream, "").await;
+    for cursor in ["a", "b", "c"] {
+        gateway.client(Era::Modern).request("tools/list", json!({ "cursor": cursor })).await;
+    }
+    assert_eq!(upstream.seen("tools/list").len(), 3 + 2);
+}
+
+#[tokio::test]
+async fn a_repeated_list_is_filtered_for_each_caller_and_a_changed_one_is_noticed() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, "rules: [{ groups: interns, class: irreversible, hide: true }]").await;
+    let (agent, key) = (gateway.client(Era::Modern), gateway.create_key(&["ian", "--group", "interns"]).await);
+    let intern = Client::new(&gateway.url, &key, Era::Modern);
+    let shown = async |client: &Client| {
+        client.request("tools/list", json!({})).await.result()["tools"].to_string().contains("delete_note")
+    };
+    for _ in 0..2 {
+        assert_eq!((shown(&agent).await, shown(&intern).await), (true, false));
+    }
+    upstream.set_tools(json!([]));
+    assert!(!shown(&agent).await);
+    assert_eq!(agent.call("read_note", json!({})).await.outcome(), "invalid");
+}
+
+#[tokio::test]
 async fn an_unknown_tool_disturbs_no_human_unless_classify_names_it() {
     let upstream = Upstream::start().await;
     let gateway = Gateway::start(&upstream, "classify: { read: [unlisted, 'globbed*'] }").await;
