@@ -15,10 +15,11 @@ use serde_json::json;
 
 use super::guard::Address;
 use super::problem::{self, Problem, Result};
-use super::{Console, Filter, Shared};
+use super::{Console, Filter, MAX_BODY, Shared};
 use crate::approval::{Action, Answer, Reply, Who};
 use crate::front;
 use crate::limit::Scope;
+use crate::units::Size;
 
 /// A request whose key has been checked.
 #[derive(Clone)]
@@ -150,6 +151,10 @@ async fn require_key(
     };
     if response.status() == StatusCode::UNAUTHORIZED {
         response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+    }
+    if response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+        let cause = format!("the body is over the limit of {}", Size(MAX_BODY as u64));
+        response = Problem(StatusCode::PAYLOAD_TOO_LARGE, cause).into_response();
     }
     problem::dressed(response, |cause| Json(json!({ "error": cause })).into_response()).await
 }

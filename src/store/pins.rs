@@ -126,9 +126,13 @@ impl Store {
 
     /// Every remembered tool, or one upstream's, by upstream and name. [`Topic::Pins`] says when to ask again.
     pub async fn pins(&self, upstream: Option<&str>) -> Result<Vec<Pin>> {
-        let sql = "SELECT upstream, name, digest, accepted_digest, floor, definition, accepted_definition, listed, \
-                   changed FROM pins WHERE $1 IS NULL OR upstream = $1 ORDER BY upstream, name";
-        self.read(sql, args![upstream]).await?.into_iter().map(pin).collect()
+        let sql = format!("{PIN} WHERE $1 IS NULL OR upstream = $1 ORDER BY upstream, name");
+        self.read(&sql, args![upstream]).await?.into_iter().map(pin).collect()
+    }
+
+    pub async fn pin(&self, upstream: &str, tool: &str) -> Result<Option<Pin>> {
+        let sql = format!("{PIN} WHERE id = $1");
+        self.read_one(&sql, args![Self::pin_id(upstream, tool)]).await?.map(pin).transpose()
     }
 
     /// What approvals and grants call a tool.
@@ -147,6 +151,9 @@ impl Tx {
         row.map(|mut row| row.take::<[u8; 32]>().map(hex::encode)).transpose()
     }
 }
+
+const PIN: &str = "SELECT upstream, name, digest, accepted_digest, floor, definition, accepted_definition, listed, \
+                   changed FROM pins";
 
 fn pin(mut row: Row) -> Result<Pin> {
     let (upstream, name, digest) = (row.take()?, row.take()?, row.take()?);

@@ -5,9 +5,11 @@ use rust_decimal::prelude::ToPrimitive;
 
 use crate::approval::Approval;
 use crate::caller::Caller;
+use crate::catalog::Tool;
 use crate::config::Config;
 use crate::limit::Usage;
 use crate::policy::{Call, Charge, History, Target};
+use crate::store::Pin;
 use crate::units::Span;
 use crate::wire::strict;
 
@@ -24,14 +26,17 @@ pub struct Gauge {
 pub struct Circumstances {
     pub caller: Caller,
     pub history: History,
+    /// Its defaults count in a sum.
+    pub tool: Option<Pin>,
 }
 
 impl Circumstances {
     pub fn gauges(&self, config: &Config, approval: &Approval, arguments: &str, usage: &[Usage]) -> Vec<Gauge> {
         let Ok(arguments) = strict::value(arguments) else { return Vec::new() };
+        let tool = self.tool.as_ref().and_then(|pin| Tool::parse(&pin.definition));
         let call = Call {
             upstream: super::upstream_name(config, &approval.upstream),
-            target: Target::Tool { name: &approval.tool, tool: None, class: approval.class },
+            target: Target::Tool { name: &approval.tool, tool: tool.as_ref(), class: approval.class },
             arguments: &arguments,
             caller: &self.caller,
             now: chrono::Utc::now(),

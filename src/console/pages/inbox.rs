@@ -151,7 +151,8 @@ async fn cards(visit: &Visit, requests: Vec<Shown>, in_inbox: bool) -> Result<Ve
     for Shown { approval, .. } in requests.iter().filter(|_| has_budgets) {
         let holder = gate.keys.named(&approval.key);
         let caller = holder.map_or_else(|| Caller::agent(&approval.key), |(holder, _)| holder.caller.clone());
-        circumstances.push(Circumstances { caller, history: gate.store.history(&approval.key).await? });
+        let (history, tool) = (gate.store.history(&approval.key), gate.store.pin(&approval.upstream, &approval.tool));
+        circumstances.push(Circumstances { caller, history: history.await?, tool: tool.await? });
     }
     let requests = Arc::new(requests);
     let (listed, settings) = (requests.clone(), config.clone());

@@ -40,6 +40,17 @@ async fn a_request_shows_what_a_decision_needs_and_one_click_releases_it() {
 }
 
 #[tokio::test]
+async fn a_gauge_counts_the_default_that_the_call_would_be_charged() {
+    let (upstream, gateway) = start("").await;
+    let schema = json!({ "type": "object", "properties": { "count": { "type": "integer", "default": 3 } } });
+    upstream.set_tools(json!([{ "name": "delete_note", "inputSchema": schema }]));
+    let (_held, id) = hold_any(&gateway).await;
+    let rules = "rules: [{ name: deletes, budget: { sum: args.count, max: 5, window: 24h } }]";
+    gateway.reload(&Gateway::config_for(&upstream, rules)).await;
+    Browser::admin(&gateway).await.get(&format!("/approvals/{id}")).await.shows(&["0 of 5 in 1d; this call adds 3"]);
+}
+
+#[tokio::test]
 async fn arguments_too_long_for_the_inbox_are_approved_only_where_they_are_shown_whole() {
     let (_upstream, gateway) = start("").await;
     let (_held, id) = hold(&gateway, json!({ "text": format!("{}the end", "x".repeat(1 << 20)) })).await;
