@@ -6,6 +6,7 @@ mod faults;
 mod pressure;
 mod relay;
 mod rig;
+mod scale;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -38,6 +39,12 @@ fn scenarios() -> Vec<Scenario> {
         ("wide", "streams", "10,000 idle streams, if `ulimit -n` allows", pressure::idle_streams().boxed_local()),
         ("wide", "flood", "one key's calls while another floods", pressure::flood().boxed_local()),
         ("wide", "bridge", "stdio to HTTP, beside mcp-proxy", bridge::run().boxed_local()),
+        (
+            "",
+            "scale",
+            "every command and console page, on a usual state and at ten times its size",
+            scale::run().boxed_local(),
+        ),
         ("", "faults", "mixed load through every fault five times, then the books", faults::run(5).boxed_local()),
         ("", "faults-once", "the same, with each fault once", faults::run(1).boxed_local()),
     ];

@@ -1,6 +1,7 @@
 //! The scenarios that repeat one kind of call, beside nginx wherever it can carry the same calls.
 
 use anyhow::Result;
+use futures_util::future::try_join_all;
 use serde_json::json;
 
 use crate::rig::fixture::{Fixture, PAY, WRITE};
@@ -14,6 +15,8 @@ pub struct Relay {
     call: Call,
     expect: Expect,
     connections: usize,
+    /// The connections are spread over this many.
+    keys: usize,
     era: Era,
     with: With,
 }
@@ -27,14 +30,25 @@ enum With {
     Jwt,
     StdioUpstream,
     Replicated,
+    HiddenTools,
 }
 
 const SMALL: Call = Call::SMALL;
 const MEGABYTE: Call = Call { bytes: 1_000_000, ..SMALL };
 const BUDGETED: Call = Call { tool: WRITE, ..SMALL };
+const LIST: Call = Call { method: "tools/list", ..SMALL };
 
 const fn relay(name: &'static str, about: &'static str, call: Call) -> Relay {
-    Relay { name, about, call, expect: Expect::Untouched, connections: 64, era: Era::Modern, with: With::Defaults }
+    Relay {
+        name,
+        about,
+        call,
+        expect: Expect::Untouched,
+        connections: 64,
+        keys: 1,
+        era: Era::Modern,
+        with: With::Defaults,
+    }
 }
 
 pub const HEADLINE: &[Relay] = &[
@@ -65,23 +79,29 @@ pub const WIDE: &[Relay] = &[
         ..relay("redis", "reads with limits in Redis and the log shipped to PostgreSQL", SMALL)
     },
     Relay { with: With::Replicated, ..relay("postgres", "calls charged to a budget in PostgreSQL", BUDGETED) },
+    Relay { keys: 64, ..relay("budget-64", "64 keys, each with its budget in SQLite", BUDGETED) },
+    Relay { keys: 64, with: With::Replicated, ..relay("postgres-64", "the same in PostgreSQL", BUDGETED) },
+    Relay { expect: Expect::Tools(1000), connections: 8, ..relay("list", "a list of 1,000 tools", LIST) },
     Relay {
-        expect: Expect::Tools(1000),
+        expect: Expect::Tools(889),
         connections: 8,
-        ..relay("list", "a list of 1,000 tools", Call { method: "tools/list", ..SMALL })
+        with: With::HiddenTools,
+        ..relay("list-hidden", "the same, with 111 hidden", LIST)
     },
     Relay { connections: 8, ..relay("arguments", "1 MB arguments", Call { note: 1_000_000, ..SMALL }) },
+    Relay { connections: 8, ..relay("rows", "1 MB arguments in small objects", Call { rows: 1_000_000, ..SMALL }) },
 ];
 
 impl Relay {
     pub async fn run(self) -> Result<()> {
-        let Self { call, expect, connections, era, with, .. } = self;
-        let upstream = Fixture::new(if let Expect::Tools(count) = expect { count } else { 0 }, None)?.spawn()?;
+        let Self { call, expect, connections, keys, era, with, .. } = self;
+        let upstream = Fixture::new(if call.method == LIST.method { 1000 } else { 0 }, None)?.spawn()?;
         let mut config = Gateway::config(upstream);
         let identity = Identity::new()?;
         let (mut wire, mut tls, mut token) = (Wire::Plain, None, None);
         match with {
             With::Defaults => {}
+            With::HiddenTools => config["rules"][1] = json!({"tools": ["get_report_9*"], "hide": true}),
             With::Tls => (wire, tls) = (Wire::Tls(identity.connector("http/1.1")?), Some(&identity)),
             With::Http2 => (wire, tls) = (Wire::Http2(identity.connector("h2")?), Some(&identity)),
             With::Jwt => (config["oauth"], token) = spawn_issuer().map(|(settings, token)| (settings, Some(token)))?,
@@ -105,7 +125,10 @@ impl Relay {
         let (gateway, nginx) = (Gateway::start(config).await?, Nginx::start(upstream, tls).await?);
         let keyed = gateway.endpoint(&[]).await?;
         let endpoint = Endpoint { era, wire, key: token.unwrap_or(keyed.key), ..keyed };
-        let load = Load::connect(&endpoint, call, expect, connections).await?;
+        let mut load = Load::connect(&endpoint, call, expect, connections / keys).await?;
+        for other in try_join_all((1..keys).map(|_| gateway.endpoint(&[]))).await? {
+            load.join(Load::connect(&other, call, expect, connections / keys).await?);
+        }
         let mut contenders = vec![Contender { name: "tidegate", process: &gateway.process, load }];
         if with != With::StdioUpstream {
             let expect = if expect == Expect::Cut { Expect::Untouched } else { expect };

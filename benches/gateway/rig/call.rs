@@ -32,11 +32,20 @@ pub struct Call {
     pub reply: Reply,
     /// The size of an extra text argument.
     pub note: usize,
+    /// The size of an extra argument that is a list of small objects.
+    pub rows: usize,
 }
 
 impl Call {
-    pub const SMALL: Self =
-        Self { method: "tools/call", tool: fixture::READ, bytes: 200, shape: Shape::Text, reply: Reply::Json, note: 0 };
+    pub const SMALL: Self = Self {
+        method: "tools/call",
+        tool: fixture::READ,
+        bytes: 200,
+        shape: Shape::Text,
+        reply: Reply::Json,
+        note: 0,
+        rows: 0,
+    };
 
     /// The arguments other than the tag, as members of a JSON object.
     pub(super) fn arguments(&self) -> String {
@@ -44,6 +53,9 @@ impl Call {
             format!(r#""bytes":{},"shape":{},"reply":{}"#, self.bytes, json!(self.shape), json!(self.reply));
         if self.note > 0 {
             members += &format!(r#","note":"{}""#, payload::prose(self.note));
+        }
+        if self.rows > 0 {
+            members += &format!(r#","rows":[{}]"#, payload::items(self.rows / 100));
         }
         members
     }

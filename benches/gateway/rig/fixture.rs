@@ -57,6 +57,9 @@ impl Fixture {
     pub fn new(tool_count: usize, ledger: Option<&Path>) -> Result<Self> {
         let named = [(READ, true, false), (WRITE, false, false), (PAY, false, true), (DELETE, false, true)];
         let mut tools = Vec::from(named.map(|(name, reads, destroys)| tool(name, reads, destroys)));
+        let row = json!({"id": {"type": "integer"}, "title": {"type": "string"}, "total": {"type": "number"}});
+        tools[0]["inputSchema"]["properties"]["rows"] =
+            json!({"type": "array", "items": {"type": "object", "properties": row, "required": ["id"]}});
         tools.extend((tools.len()..tool_count).map(|n| tool(&format!("get_report_{n}"), true, false)));
         let list = json!({"resultType": "complete", "ttlMs": 60_000, "cacheScope": "private", "tools": tools});
         let ledger = ledger.map(|path| File::options().create(true).append(true).open(path)).transpose()?;

@@ -49,6 +49,10 @@ impl Load {
         Self { clients, expect }
     }
 
+    pub fn join(&mut self, other: Self) {
+        self.clients.extend(other.clients);
+    }
+
     /// Calls on every connection for a while, and gives the latency of each call in microseconds.
     pub async fn drive(&mut self, length: Duration) -> Result<Vec<f64>> {
         let (end, expect) = (Instant::now() + length, self.expect);

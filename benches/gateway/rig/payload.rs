@@ -55,7 +55,8 @@ pub fn prose(bytes: usize) -> String {
     }
 }
 
-fn items(count: usize) -> String {
+/// The inside of a JSON array, about 100 bytes for each item.
+pub fn items(count: usize) -> String {
     let mut items = String::new();
     for n in 0..count {
         let comma = if n == 0 { "" } else { "," };
