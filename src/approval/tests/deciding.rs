@@ -149,3 +149,42 @@ async fn a_reply_survives_the_admin_api_with_its_arguments_exact() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_revoked_key_has_no_vote_even_in_a_process_that_has_not_heard() {
+    on_each_engine(async |site| {
+        let (desk, admin, operator) = (site.desk().await, site.admin().await, Who::operator());
+        let ann = person("ann", &[]);
+        let key = crate::auth::NewKey { owner: Some("ann".into()), ..crate::auth::NewKey::named("ann-key") };
+        admin.perform(&operator, Action::CreateKey(key)).await.unwrap();
+        let mut held = Vec::new();
+        // The second is stored as votes were before they named their keys.
+        for (arguments, who) in [("1", &ann), ("2", &Who { key: None, ..ann.clone() }), ("3", &operator)] {
+            let ticket = ticket(&desk, arguments, &by_class()).await;
+            approve(&desk, &ticket.id, who).await.unwrap();
+            held.push(ticket);
+        }
+        admin.perform(&operator, Action::RevokeKey { name: "ann-key".into() }).await.unwrap();
+        for ticket in &held[..2] {
+            assert!(matches!(approve(&desk, &ticket.id, &ann).await, Err(AdminError::Forbidden(_))));
+            assert_eq!(claim(&desk, ticket, &by_class()).await.err(), Some(Status::Pending));
+        }
+        assert!(claim(&desk, &held[2], &by_class()).await.is_ok());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_token_given_back_works_once_more_and_a_rotated_secret_is_new() {
+    on_each_engine(async |site| {
+        let store = site.open().await;
+        let spend = async || store.spend(b"token", Utc::now() + minutes(1)).await.unwrap();
+        assert!(spend().await);
+        store.unspend(b"token").await.unwrap();
+        assert_eq!([spend().await, spend().await], [true, false]);
+        let before = store.secret().await.unwrap();
+        site.admin().await.perform(&Who::operator(), Action::RotateSeal).await.unwrap();
+        assert_ne!(store.secret().await.unwrap(), before);
+    })
+    .await;
+}

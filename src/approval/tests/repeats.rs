@@ -62,3 +62,22 @@ async fn a_reply_too_large_to_keep_still_stops_a_repeat() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_reply_that_came_by_another_road_stands_whichever_end_is_stored_first() {
+    on_each_engine(async |site| {
+        let repeats = Repeats::new(&site.open().await);
+        let rejoin = |call_id| repeats.rejoin("a", b"digest", minutes(10), call_id);
+        lead(&repeats, "1", Utc::now()).await.lost().await.unwrap();
+        rejoin("1").finish(Some("reply".into()), minutes(5)).await.unwrap();
+        rejoin("other").abandon().await.unwrap();
+        assert!(matches!(enter(&repeats, "2", Utc::now()).await, Err(Repeat::Done(Done { reply: Some(_), .. }))));
+        rejoin("1").abandon().await.unwrap();
+
+        let own = lead(&repeats, "3", Utc::now()).await;
+        rejoin("3").abandon().await.unwrap();
+        own.lost().await.unwrap();
+        assert!(repeats.find("a", b"digest", Utc::now()).await.unwrap().is_none());
+    })
+    .await;
+}
