@@ -3,6 +3,7 @@
 //! Every transport answers in the shape of Streamable HTTP: a status, headers, and one message or a stream of them.
 
 pub mod collector;
+mod connection;
 mod duplex;
 mod fetch;
 mod http;
