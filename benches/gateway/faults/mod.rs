@@ -14,6 +14,9 @@ use traffic::Traffic;
 
 /// How much more memory than at the baseline the allocator may keep.
 const MEMORY_SLACK_MIB: f64 = 16.0;
+/// The store keeps as many of its four connections as it has needed at once, which timing decides. Each holds the
+/// database and its write-ahead log, and they share an index.
+const DATABASE_DESCRIPTORS: usize = 4 * 2 + 1;
 
 pub async fn run(repeats: usize) -> Result<()> {
     let mut stage = Stage::set().await?;
@@ -22,7 +25,7 @@ pub async fn run(repeats: usize) -> Result<()> {
     traffic.during(inflict(&mut stage, &traffic, &Fault::ALL, repeats)).await?;
     // A new process would hide a leak, so from the baseline on the gateway is not killed.
     let survivable: Vec<_> = Fault::ALL.into_iter().filter(|&fault| fault != Fault::KillGateway).collect();
-    // Nor is a process that has just started a baseline: its code is not yet paged in, and its caches are empty.
+    // Nor is a process that has just started a baseline: its caches are empty.
     traffic.during(inflict(&mut stage, &traffic, &survivable, 1)).await?;
     let baseline = stage.at_rest().await?;
     traffic.during(inflict(&mut stage, &traffic, &survivable, repeats)).await?;
@@ -30,7 +33,9 @@ pub async fn run(repeats: usize) -> Result<()> {
     let mut now = baseline;
     let returned = until("the baseline", async || {
         now = stage.at_rest().await?;
-        Ok(now.descriptors <= baseline.descriptors && now.memory_mib <= baseline.memory_mib + MEMORY_SLACK_MIB)
+        Ok(now.descriptors <= baseline.descriptors
+            && now.database_descriptors <= DATABASE_DESCRIPTORS
+            && now.memory_mib <= baseline.memory_mib + MEMORY_SLACK_MIB)
     })
     .await;
     println!("  at rest before: {baseline:.1?}\n  at rest after:  {now:.1?}");

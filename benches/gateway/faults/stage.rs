@@ -65,6 +65,8 @@ pub struct Stage {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Footprint {
+    /// Those of the database's files, and all others.
+    pub database_descriptors: usize,
     pub descriptors: usize,
     pub memory_mib: f64,
 }
@@ -89,7 +91,10 @@ impl Stage {
         let process = &self.gateway.process;
         until("idle children to end", async || Ok(process.children()?.is_empty())).await?;
         sleep(POOL_EMPTIES).await;
-        Ok(Footprint { descriptors: process.descriptors()?, memory_mib: process.resident_mib()? })
+        let files = process.open_files()?;
+        let database_descriptors = files.iter().filter(|file| file.to_string_lossy().contains("state.db")).count();
+        let descriptors = files.len() - database_descriptors;
+        Ok(Footprint { database_descriptors, descriptors, memory_mib: process.allocated_mib()? })
     }
 
     pub async fn suffer(&mut self, fault: Fault) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -83,12 +84,19 @@ impl Process {
         self.memory("VmHWM:")
     }
 
-    pub fn resident_mib(&self) -> Result<f64> {
-        self.memory("VmRSS:")
+    /// Resident memory without the pages of the program's file, which the kernel drops and reads back as it likes.
+    pub fn allocated_mib(&self) -> Result<f64> {
+        self.memory("RssAnon:")
     }
 
     pub fn descriptors(&self) -> Result<usize> {
-        Ok(fs::read_dir(format!("/proc/{}/fd", self.id))?.count())
+        Ok(self.open_files()?.len())
+    }
+
+    /// What each descriptor leads to.
+    pub fn open_files(&self) -> Result<Vec<PathBuf>> {
+        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.id))?.flatten();
+        Ok(descriptors.filter_map(|descriptor| fs::read_link(descriptor.path()).ok()).collect())
     }
 
     pub fn children(&self) -> Result<Vec<u32>> {
