@@ -8,6 +8,10 @@ use crate::input::{Input, reference};
 
 pub fn check(Input { body, .. }: &Input) {
     let theirs = reference(body);
+    if let Some(theirs) = &theirs {
+        let is_unambiguous = keys_written(body) == keys_kept(theirs);
+        assert_eq!(strict::check(str::from_utf8(body).unwrap()).is_ok(), is_unambiguous);
+    }
     let message = match Message::read(body.clone()) {
         Ok(message) => message,
         Err(malformed) => {

@@ -31,7 +31,7 @@ pub fn check(input: &Input) {
     let (sound, entries) = read(PLAIN, &segment);
     let vouched = lines(&segment).zip(lines(&chained(&segment))).take_while(|(found, due)| found == due).count();
     assert!(sound <= vouched as u64);
-    if lines(&segment).any(|line| line.len() > BLOCK) {
+    if segment.split(|byte| *byte == b'\n').any(|line| line.len() >= BLOCK) {
         return;
     }
     let entries = entries.unwrap();
