@@ -58,6 +58,18 @@ pub struct ResultRule {
     pub media: Option<Size>,
 }
 
+impl ResultRule {
+    /// The smallest bound, which leaves room for the longest notice and a little data.
+    pub const MIN_BOUND: usize = 1000;
+    /// The largest bound on text, since a cut result and a page are built in memory.
+    pub const MAX_TEXT: usize = 64 << 20;
+
+    pub(super) fn is_in_range(&self) -> bool {
+        self.text.is_none_or(|text| (Self::MIN_BOUND..=Self::MAX_TEXT).contains(&text.bytes()))
+            && self.media.is_none_or(|media| media.bytes() >= Self::MIN_BOUND)
+    }
+}
+
 /// Who must agree to a call. Serialized as it is written in a rule.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Approvers {

@@ -94,7 +94,10 @@ fn decoded(text: &str) -> String {
 
 /// Whether `path` is one of the folders or inside one. An error where the text alone can't settle that.
 pub fn is_inside(path: &str, folders: &[impl AsRef<str>]) -> Result<bool, String> {
-    if path.is_empty() || path.len() > MAX_PATH_BYTES || decoded(path).contains('\0') {
+    if path.len() > MAX_PATH_BYTES {
+        return Err(format!("the path is longer than {MAX_PATH_BYTES} bytes"));
+    }
+    if path.is_empty() || decoded(path).contains('\0') {
         return Err("the string is not a path".into());
     }
     let paths = readings(path);

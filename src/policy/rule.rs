@@ -144,6 +144,7 @@ impl RuleFields {
                 self.name.len() > MAX_NAME_BYTES || self.name.chars().any(text::is_hidden),
                 "needs a name of at most 100 bytes, on one line",
             ),
+            (!self.results.is_in_range(), "needs `results` bounds of 1KB or more, and for `text` of 64MiB or less"),
             (!(asks || on_calls || on_any), "has no effect; give it an `action`, or a limit such as `budget` or `rate`"),
             (self.budget.is_some() && self.name.is_empty(), "has a `budget`, so it needs a `name` to keep it under"),
             (

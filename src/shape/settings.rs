@@ -4,13 +4,12 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::policy::ResultRule;
 use crate::redact::{Masker, Pattern};
 use crate::units::{Size, Span};
 
-/// The smallest bound, which leaves room for the longest notice and a little data.
-pub const MIN_BOUND: usize = 1000;
-/// The largest bound on text, since a cut result and a page are built in memory.
-pub const MAX_TEXT: usize = 64 << 20;
+pub const MIN_BOUND: usize = ResultRule::MIN_BOUND;
+pub const MAX_TEXT: usize = ResultRule::MAX_TEXT;
 const MAX_LIFETIME: Span = Span::secs(30 * 86_400);
 
 /// How large a result may be, and what happens to the rest.

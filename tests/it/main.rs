@@ -8,6 +8,7 @@ mod audit;
 mod console;
 mod gateway;
 mod laptop;
+mod limits;
 mod manual;
 mod oauth;
 mod observability;

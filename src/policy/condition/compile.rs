@@ -41,6 +41,9 @@ pub(super) fn compile(source: &str) -> Result<Program, String> {
     let parser = cel::parser::Parser::new().enable_optional_syntax(true).max_recursion_depth(MAX_NESTING);
     let parsed = parser.parse(source).map_err(|failure| {
         let (column, cause) = failure.errors.first().map_or((0, ""), |error| (error.pos.1, error.msg.as_str()));
+        if cause.contains("Recursion limit") {
+            return format!("an expression may nest {MAX_NESTING} levels deep, and each `+` or `.` in a row is one");
+        }
         let cause = cause.split(" expecting {").next().unwrap_or(cause);
         format!("not valid CEL at character {column}: {cause}. Compare with == and join with && or ||")
     })?;
