@@ -61,15 +61,19 @@ impl Http {
     pub(super) async fn side(
         &self,
         post: Option<(&Uri, &str)>,
+        passed: &HeaderMap,
         masker: &Masker,
     ) -> Result<http::Response<Body>, Failure> {
         let request = || {
             let mut request = Request::new(Full::from(post.map_or("", |(_, message)| message).to_owned()));
             *request.uri_mut() = post.map_or_else(|| Uri::clone(&self.path.load()), |(endpoint, _)| endpoint.clone());
-            *request.headers_mut() = self.headers.clone();
+            *request.headers_mut() = passed.clone();
+            request.headers_mut().extend(self.headers.clone());
             if post.is_some() {
                 *request.method_mut() = http::Method::POST;
                 request.headers_mut().insert(header::CONTENT_TYPE, headers::JSON);
+            } else {
+                request.headers_mut().insert(header::ACCEPT, headers::EVENT_STREAM);
             }
             request
         };

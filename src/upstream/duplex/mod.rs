@@ -85,8 +85,9 @@ impl Duplex {
     pub async fn send(&self, cleared: &Cleared, masker: &Masker) -> Result<Response, Failure> {
         let request = cleared.message().and_then(|message| Some((message, message.request_id()?)));
         let id = request.map(|(_, id)| id);
+        let passed = &if matches!(self.server, Server::Sse(_)) { sse::passed_on(cleared) } else { HeaderMap::new() };
         if let Some((message, id)) = request.filter(|(message, _)| message.method() == Method::Initialize) {
-            return Box::pin(self.initialize(message, id, masker)).await;
+            return Box::pin(self.initialize(message, id, passed, masker)).await;
         }
         if cleared.era() == Era::Modern {
             return match (&self.server, request) {
@@ -108,8 +109,10 @@ impl Duplex {
             return Ok(error(StatusCode::NOT_FOUND, id, "The session has ended: send `initialize` again."));
         };
         match (request, cleared.message()) {
-            (Some((message, id)), _) => respond(peer.call(message, id).await?, Some(QUIET), |_| StatusCode::OK).await,
-            (None, Some(message)) => peer.tell(message).await.map(|()| whole(StatusCode::ACCEPTED, None)),
+            (Some((message, id)), _) => {
+                respond(peer.call(message, id, passed).await?, Some(QUIET), |_| StatusCode::OK).await
+            }
+            (None, Some(message)) => peer.tell(message, passed).await.map(|()| whole(StatusCode::ACCEPTED, None)),
             (None, None) if cleared.verb() == http::Method::GET => Ok(stream(peer.stand()?)),
             (None, None) => {
                 peer.close("its session was ended");
@@ -125,11 +128,17 @@ impl Duplex {
         let _ = self.running.acquire_many(self.sessions as u32).await;
     }
 
-    async fn initialize(&self, message: &mcp::Message, id: &str, masker: &Masker) -> Result<Response, Failure> {
+    async fn initialize(
+        &self,
+        message: &mcp::Message,
+        id: &str,
+        passed: &HeaderMap,
+        masker: &Masker,
+    ) -> Result<Response, Failure> {
         let session = format!("{SESSION_PREFIX}{:032x}", fastrand::u128(..));
-        let peer = self.open(Slot::Session(session.clone()), 0, masker).await?;
+        let peer = self.open(Slot::Session(session.clone()), 0, passed, masker).await?;
         let mut unclaimed = Unclaimed(Some(peer.clone()));
-        let mut response = respond(peer.call(message, id).await?, None, |_| StatusCode::OK).await?;
+        let mut response = respond(peer.call(message, id, passed).await?, None, |_| StatusCode::OK).await?;
         if !matches!(&response.events, Events::One(Some(answer)) if answer.head().kind == Kind::Error) {
             response.headers.extend(session.parse().map(|session| (headers::SESSION.clone(), session)));
             unclaimed.0 = None;
@@ -149,7 +158,8 @@ impl Duplex {
             code::NO_SUCH_METHOD => StatusCode::NOT_FOUND,
             _ => StatusCode::OK,
         };
-        let response = respond(peer.call(message, id).await?, (!probe).then_some(QUIET), status).await?;
+        let response =
+            respond(peer.call(message, id, &HeaderMap::new()).await?, (!probe).then_some(QUIET), status).await?;
         // Its client will fall back to `initialize`, which gets a child of its own.
         if probe && response.status != StatusCode::OK && peer.idle_since().is_some() {
             peer.close("it turned down `server/discover`");
@@ -176,11 +186,11 @@ impl Duplex {
         let _alone = self.starting.lock().await;
         match self.alive(&slot) {
             Some(peer) => Ok(peer),
-            None => self.open(slot, crashes, masker).await,
+            None => self.open(slot, crashes, &HeaderMap::new(), masker).await,
         }
     }
 
-    async fn open(&self, slot: Slot, crashes: u32, masker: &Masker) -> Result<Arc<Peer>, Failure> {
+    async fn open(&self, slot: Slot, crashes: u32, passed: &HeaderMap, masker: &Masker) -> Result<Arc<Peer>, Failure> {
         let seat = self.seat()?;
         let running = self.running.clone().acquire_owned().await.map_err(|error| Failure::unsent(error.to_string()))?;
         let ends = match &self.server {
@@ -189,7 +199,7 @@ impl Duplex {
                 (Input::Child(input), Output::Child(Box::new(output)))
             }
             Server::Sse(http) => {
-                let (input, output) = sse::connect(http, &self.spool, masker).await?;
+                let (input, output) = sse::connect(http, passed, &self.spool, masker).await?;
                 (Input::Sse(input), Output::Sse(Box::new(output)))
             }
         };

@@ -4,10 +4,12 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::routes::{Routes, Ticket};
 use crate::mcp::{self, Method, reply};
@@ -18,6 +20,8 @@ use crate::upstream::{Failure, sse, stdio};
 
 /// How long one client's unread stream may hold up a server that others use too.
 const MAX_STALL: Duration = Duration::from_secs(5);
+/// How long an answer waits for the POST that it overtook, whose connection can be used again only once it has ended.
+const OVERTAKEN: Duration = Duration::from_millis(100);
 
 pub enum Input {
     Child(stdio::Input),
@@ -63,6 +67,8 @@ pub struct Inbox {
     peer: Arc<Peer>,
     ticket: Ticket,
     answered: bool,
+    /// The request's POST, if the server began to speak before it ended.
+    posting: Option<AbortOnDropHandle<()>>,
 }
 
 impl Peer {
@@ -108,22 +114,30 @@ impl Peer {
     }
 
     /// Sends a request, and gives the stream on which its answer will come.
-    pub async fn call(self: &Arc<Self>, request: &mcp::Message, id: &str) -> Result<Inbox, Failure> {
+    pub async fn call(
+        self: &Arc<Self>,
+        request: &mcp::Message,
+        id: &str,
+        passed: &HeaderMap,
+    ) -> Result<Inbox, Failure> {
         let (ticket, text) =
             self.routes()?.call(request, id).ok_or_else(|| Failure::unsent("it has too many requests to answer"))?;
-        let inbox = Inbox { peer: self.clone(), ticket, answered: false };
-        self.write(&text).await?;
+        let mut inbox = Inbox { peer: self.clone(), ticket, answered: false, posting: None };
+        match self.input {
+            Input::Child(_) => self.write(&text, passed).await?,
+            Input::Sse(_) => inbox.post(text.into_owned(), passed.clone()).await?,
+        }
         Ok(inbox)
     }
 
     /// Sends a notification, or an answer to the server's request.
-    pub async fn tell(&self, message: &mcp::Message) -> Result<(), Failure> {
+    pub async fn tell(&self, message: &mcp::Message, passed: &HeaderMap) -> Result<(), Failure> {
         let text = self.routes()?.tell(message);
-        self.write(&text).await
+        self.write(&text, passed).await
     }
 
     pub fn stand(self: &Arc<Self>) -> Result<Inbox, Failure> {
-        Ok(Inbox { peer: self.clone(), ticket: self.routes()?.stand(), answered: false })
+        Ok(Inbox { peer: self.clone(), ticket: self.routes()?.stand(), answered: false, posting: None })
     }
 
     /// Checked under the lock, so that no stream opens after `finish` has ended them all.
@@ -132,10 +146,10 @@ impl Peer {
         self.end().map_or(Ok(routes), |end| Err(Failure::unsent(&end.cause)))
     }
 
-    async fn write(&self, text: &str) -> Result<(), Failure> {
+    async fn write(&self, text: &str, passed: &HeaderMap) -> Result<(), Failure> {
         let written = match &self.input {
             Input::Child(input) => input.write(text).await,
-            Input::Sse(input) => Box::pin(input.post(text)).await,
+            Input::Sse(input) => Box::pin(input.post(text, passed)).await,
         };
         let Err(mut failure) = written else { return Ok(()) };
         // How a child exited says more than its broken pipe, and is known a moment later.
@@ -143,6 +157,8 @@ impl Peer {
             let _ = timeout(stdio::GRACE, self.ending.cancelled()).await;
             self.finish(failure.cause.clone(), true);
             failure.cause = self.end().map_or(failure.cause, |end| end.cause.clone());
+        } else if failure.cause == sse::FORGOTTEN {
+            self.finish(failure.cause.clone(), true);
         }
         Err(failure)
     }
@@ -216,6 +232,29 @@ impl Inbox {
             Some(end) => Err(end.cause.clone()),
             None => Ok(message),
         }
+    }
+
+    /// Posts the request. Some servers end the POST only with the call, and meanwhile report progress or ask the client.
+    async fn post(&mut self, text: String, passed: HeaderMap) -> Result<(), Failure> {
+        let peer = self.peer.clone();
+        let mut posting = Box::pin(async move { peer.write(&text, &passed).await });
+        let first = tokio::select! {
+            biased;
+            posted = &mut posting => return posted,
+            Some(first) = self.ticket.receiver.recv() => first,
+        };
+        if is_answer(&first) {
+            let _ = timeout(OVERTAKEN, posting).await;
+        } else {
+            let (peer, id) = (self.peer.clone(), self.ticket.id.clone().unwrap_or_default());
+            self.posting = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+                if posting.await.is_err() {
+                    peer.routes.lock().give_up(&id);
+                }
+            })));
+        }
+        self.ticket.early.push_back(first);
+        Ok(())
     }
 
     pub(super) fn put_back(&mut self, message: Message) {

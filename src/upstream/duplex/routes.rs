@@ -157,6 +157,11 @@ impl Routes {
         self.calls.values_mut().for_each(|call| _ = call.stream.take_if(|own| own.same_channel(stream)));
     }
 
+    /// Ends the stream of the request that the server knows by `id`.
+    pub fn give_up(&mut self, id: &str) {
+        self.calls.get_mut(&Id::of(id)).into_iter().for_each(|call| call.stream = None);
+    }
+
     /// Ends every stream.
     pub fn clear(&mut self) {
         (self.calls, self.tokens, self.standing, self.backlog) = Default::default();

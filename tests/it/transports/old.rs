@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::Path;
 use axum::routing::{get, post};
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
@@ -15,6 +15,8 @@ pub struct OldServer {
     /// Gives the answers, and remembers what it was asked.
     pub behind: Upstream,
     pub streams: Arc<Mutex<Vec<UnboundedSender<std::io::Result<String>>>>>,
+    /// The headers of each GET and POST.
+    pub headers: Arc<Mutex<Vec<HeaderMap>>>,
 }
 
 impl OldServer {
@@ -22,7 +24,10 @@ impl OldServer {
     pub async fn start(origin: &str) -> Self {
         let (behind, streams) = (Upstream::start().await, Arc::new(Mutex::new(Vec::new())));
         let (opened, origin) = (streams.clone(), origin.to_owned());
-        let open = async move || {
+        let headers = Arc::new(Mutex::new(Vec::new()));
+        let (got, posted) = (headers.clone(), headers.clone());
+        let open = async move |headers: HeaderMap| {
+            got.lock().push(headers);
             let (stream, response) = event_stream();
             let mut streams = opened.lock();
             stream
@@ -32,17 +37,23 @@ impl OldServer {
             response
         };
         let (known, client) = (streams.clone(), Client::new(&behind.url, "", Era::Legacy));
-        let take = async move |Path(index): Path<usize>, body: String| {
-            let answer = client.http.post(&client.url).body(body).send().await.unwrap().text().await.unwrap();
+        // As in the Java SDK, a POST ends only when its message has been handled.
+        let take = async move |Path(index): Path<usize>, headers: HeaderMap, body: String| {
+            posted.lock().push(headers);
+            let response = client.http.post(&client.url).body(body).send().await.unwrap();
+            let (status, answer) = (response.status(), response.text().await.unwrap());
+            if !status.is_success() {
+                return (status, answer);
+            }
             if !answer.is_empty() {
                 let _ = known.lock()[index].send(Ok(format!("event: message\r\ndata: {answer}\r\n\r\n")));
             }
-            (StatusCode::ACCEPTED, "Accepted")
+            (StatusCode::ACCEPTED, "Accepted".into())
         };
         let router = axum::Router::new().route("/sse", get(open)).route("/post/{index}", post(take));
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/sse", listener.local_addr().unwrap());
         tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
-        Self { url, behind, streams }
+        Self { url, behind, streams, headers }
     }
 }

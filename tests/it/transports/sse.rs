@@ -1,10 +1,14 @@
 //! What is particular to HTTP+SSE, on either side.
 
+use std::sync::Arc;
+
+use http::StatusCode;
 use serde_json::json;
+use tokio::sync::Notify;
 
 use super::line::Line;
 use super::old::OldServer;
-use crate::harness::{Era, Gateway, Upstream, eventually};
+use crate::harness::{Era, Gateway, Upstream, eventually, text_result};
 
 async fn fronting(old: &OldServer, more: &str) -> Gateway {
     Gateway::with_config(&format!("upstreams:\n  app:\n    url: {}\n    {more}\n", old.url)).await
@@ -45,6 +49,60 @@ async fn a_session_and_its_stream_end_together() {
 }
 
 #[tokio::test]
+async fn the_callers_headers_pass_by_the_same_list_as_on_http() {
+    let old = OldServer::start("").await;
+    let gateway = fronting(&old, "forward_headers: [x-tenant, x-team]\n    headers: { x-team: ours }").await;
+    let mut client = gateway.client(Era::Legacy);
+    let own = [("x-tenant", "a"), ("x-team", "theirs"), ("x-other", "b"), ("baggage", "c=d")];
+    let own = own.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+    client.http = reqwest::Client::builder().default_headers(own.into_iter().collect()).build().unwrap();
+    assert_eq!(client.initialized().await.call("read_note", json!({})).await.outcome(), "ok");
+    let seen = old.headers.lock();
+    assert_eq!(seen[0]["accept"], "text/event-stream");
+    for headers in [&seen[0], &seen[1], seen.last().unwrap()] {
+        let values = |name: &str| headers.get_all(name).iter().map(|value| value.to_str().unwrap()).collect::<String>();
+        let names = ["x-tenant", "x-team", "baggage", "x-other", "authorization", "mcp-session-id"];
+        assert_eq!(names.map(values), ["a", "ours", "c=d", "", "", ""]);
+    }
+}
+
+#[tokio::test]
+async fn a_session_that_the_server_forgot_ends_though_its_stream_is_open() {
+    for (status, said, next) in [(404, "", 404), (400, "No transport found for sessionId", 404), (400, "Bad JSON", 200)]
+    {
+        let old = OldServer::start("").await;
+        old.behind.on("read_note", move |_| async move { (StatusCode::from_u16(status).unwrap(), said) });
+        let gateway = fronting(&old, "").await;
+        let client = gateway.client(Era::Legacy).initialized().await;
+        assert!(client.call("read_note", json!({})).await.text().starts_with("Not run"));
+        assert_eq!(client.request("ping", json!({})).await.status, next, "{status} {said}");
+    }
+}
+
+#[tokio::test]
+async fn a_server_that_keeps_the_post_open_is_heard_meanwhile() {
+    for (fails, outcome) in [(false, "ok"), (true, "upstream_failed")] {
+        let (old, answered) = (OldServer::start("").await, Arc::new(Notify::new()));
+        let (streams, awaited) = (old.streams.clone(), answered.clone());
+        old.behind.on("read_note", move |seen| {
+            let question = json!({ "jsonrpc": "2.0", "id": "q", "method": "roots/list" });
+            streams.lock()[0].send(Ok(format!("data: {question}\n\n"))).unwrap();
+            let awaited = awaited.clone();
+            async move {
+                awaited.notified().await;
+                if fails { Err(StatusCode::BAD_GATEWAY) } else { Ok(seen.result(text_result("done"))) }
+            }
+        });
+        let gateway = fronting(&old, "").await;
+        let client = gateway.client(Era::Legacy).initialized().await;
+        let mut events = client.open_call("read_note", json!({})).await;
+        assert_eq!(events.next().await.unwrap()["method"], "roots/list");
+        answered.notify_one();
+        assert_eq!(events.finish().await.outcome(), outcome);
+    }
+}
+
+#[tokio::test]
 async fn the_front_needs_the_key_that_opened_the_stream() {
     let upstream = Upstream::start().await;
     let gateway = Gateway::start(&upstream, "").await;
@@ -73,7 +131,7 @@ async fn closing_the_stream_ends_the_hold_and_the_upstream_session() {
 #[tokio::test]
 async fn a_dead_upstream_session_ends_the_stream_after_an_answer() {
     let upstream = Upstream::start().await.sessions();
-    upstream.on("ping", async |_| http::StatusCode::NOT_FOUND);
+    upstream.on("ping", async |_| StatusCode::NOT_FOUND);
     let gateway = Gateway::start(&upstream, "").await;
     let mut line = Line::sse(&gateway, Era::Legacy).await.initialized().await;
     assert_eq!(line.request("ping", json!({})).await.outcome(), "protocol_error");
