@@ -42,6 +42,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     };
     // Any local program can take a port. Under TLS, the browser checks who has it.
     if url.scheme() == "http" && is_loopback(&url) && !console::is_served_at(&seal, url.as_str()).await {
+        let moved = laptop::moved_console(context.state()?).filter(|_| args.admin.is_none());
+        if let Some(moved) = moved.map(|address| format!("http://{address}"))
+            && console::is_served_at(&seal, &moved).await
+        {
+            return offer(&args, &seal, &moved).map(|()| ExitCode::SUCCESS);
+        }
         bail!(
             "no Tidegate with the state in {} answers at {url}; start one, name its port with --admin, \
              or use `tidegate console --serve`",

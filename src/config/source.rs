@@ -91,7 +91,7 @@ impl Source {
         }
         if upstreams.is_empty() && gaps.is_empty() {
             let advice = "there is no upstream; add one under `upstreams` (`tidegate init` writes an example), \
-                          or pass --upstream URL";
+                          or pass --upstream URL or -- CMD";
             gaps.push(self.fault("upstreams:", advice.into()).0);
         }
         gaps.extend(file.notify.iter().filter_map(|receiver| Some(self.unset(receiver.unset()?)?.0)));

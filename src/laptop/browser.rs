@@ -38,5 +38,10 @@ fn start(words: &[&str], url: &str) -> io::Result<()> {
     #[cfg(unix)]
     std::os::unix::process::CommandExt::process_group(&mut command, 0);
     let mut browser = command.spawn()?;
-    std::thread::Builder::new().spawn(move || browser.wait()).map(drop)
+    let program = (*program).to_owned();
+    let watch = move || match browser.wait() {
+        Ok(status) if !status.success() => tracing::warn!("`{program}` could not open the page ({status})"),
+        _ => {}
+    };
+    std::thread::Builder::new().spawn(watch).map(drop)
 }

@@ -1,5 +1,7 @@
 //! The built-in rule of `run`: a wrapped server is no way to the gate itself.
 
+use std::path::PathBuf;
+
 use super::clients;
 use super::paths::{Fence, Touch};
 use super::wrap::backup_of;
@@ -14,8 +16,12 @@ const RULE: &str = "tidegate-self";
 pub struct OwnFiles(Fence);
 
 impl OwnFiles {
-    pub fn of(config: &Config, upstream: &Upstream) -> Self {
-        let own = [config.state.clone()].into_iter().chain(super::user_folder()).chain(config.files.iter().cloned());
+    pub fn of(config: &Config, upstream: &Upstream, user_folder: Option<PathBuf>) -> Self {
+        let own = [config.state.clone()]
+            .into_iter()
+            .chain(user_folder)
+            .chain(super::user_folder())
+            .chain(config.files.iter().cloned());
         let places = clients::places(&std::env::current_dir().unwrap_or_default()).into_iter().map(|(_, file)| file);
         let configs = places.chain(clients::wrapped(&config.state)).flat_map(|file| {
             let folders = clients::own_folders(&file);

@@ -7,11 +7,11 @@ mod paths;
 mod usher;
 pub mod wrap;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use browser::open_browser;
 pub use guard::OwnFiles;
-pub use usher::open_approvals;
+pub use usher::{moved_console, open_approvals};
 
 use crate::caller::Caller;
 
@@ -24,21 +24,13 @@ pub fn user() -> Caller {
     Caller::agent(format!("user:{}", named.or_else(home).unwrap_or_else(|| "unknown".into())))
 }
 
-/// The policy file that every `run` of this user takes in, if there is one.
-pub fn user_policy() -> Option<PathBuf> {
+/// The policy file in the user's `folder`, which every `run` takes in, if there is one.
+pub fn user_policy(folder: &Path) -> Option<PathBuf> {
     // One that can't be looked at is named all the same, so that the reason is told.
-    Some(user_folder()?.join("policy.yaml")).filter(|file| file.try_exists().unwrap_or(true))
+    Some(folder.join("policy.yaml")).filter(|file| file.try_exists().unwrap_or(true))
 }
 
-fn user_folder() -> Option<PathBuf> {
+/// Tidegate's folder among the user's settings.
+pub fn user_folder() -> Option<PathBuf> {
     Some(dirs::config_dir()?.join("tidegate"))
-}
-
-/// The nearest text that can name an upstream.
-pub fn upstream_name(wanted: &str) -> String {
-    let name = wanted.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.".contains(c), "-");
-    match crate::text::head(name.trim_matches(['-', '.']), 64) {
-        "" => "server".into(),
-        name => name.into(),
-    }
 }

@@ -118,7 +118,9 @@ impl Fence {
             let _ = uri.set_host(None);
             return uri.to_file_path().unwrap_or_else(|()| uri.path().into());
         }
-        let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| Path::new(text).strip_prefix(home).ok());
+        let by_name = self.home.as_ref().and_then(|home| Some(format!("~{}", home.file_name()?.to_str()?)));
+        let mut homes = ["~", "$HOME", "${HOME}"].into_iter().chain(by_name.as_deref());
+        let in_home = homes.find_map(|home| Path::new(text).strip_prefix(home).ok());
         in_home.zip(self.home.as_ref()).map_or_else(|| text.into(), |(rest, home)| home.join(rest))
     }
 }
@@ -168,7 +170,14 @@ fn without_dots(path: &Path) -> PathBuf {
 
 /// The path as it compares on this platform's usual file system.
 fn folded(path: PathBuf) -> PathBuf {
-    if cfg!(any(windows, target_os = "macos")) { path.to_string_lossy().to_lowercase().into() } else { path }
+    if cfg!(any(windows, target_os = "macos")) { one_spelling(&path.to_string_lossy()).into() } else { path }
+}
+
+/// Windows gives real paths and links' targets a prefix, and macOS shows the user's files under a second root.
+fn one_spelling(path: &str) -> String {
+    let path = path.to_lowercase();
+    let aliases = [(r"\\?\unc\", r"\\"), (r"\\?\", ""), (r"\\.\", ""), ("/system/volumes/data/", "/")];
+    aliases.iter().find_map(|(alias, plain)| Some(format!("{plain}{}", path.strip_prefix(alias)?))).unwrap_or(path)
 }
 
 #[cfg(test)]
@@ -205,6 +214,7 @@ mod tests {
             format!("FILE://localhost{home}/keep/st%61te/db"),
             format!("[\"{home}/keep/state/db\"]"),
             "~/keep/state/db".into(),
+            format!("~{}/keep/state/db", home.rsplit('/').next().unwrap()),
             "../keep/state/db".into(),
             "link/db".into(),
             "dangling".into(),
@@ -225,6 +235,18 @@ mod tests {
         }
         for path in ["", ".", "state", "~/keep/state-2", &format!("It is kept in {home}/keep/state.")] {
             assert_eq!(guard.inspect(&json!(path)), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn other_platforms_spellings_of_one_path_compare_equal() {
+        for (one, other) in [
+            (r"\\?\C:\Users\Dana\.mcp.json", r"c:\users\dana\.mcp.json"),
+            (r"\\.\C:\Users", r"C:\Users"),
+            (r"\\?\UNC\host\share", r"\\host\share"),
+            ("/System/Volumes/Data/Users/dana", "/Users/Dana"),
+        ] {
+            assert_eq!(one_spelling(one), one_spelling(other));
         }
     }
 

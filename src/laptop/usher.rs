@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,6 +61,12 @@ pub fn open_approvals(gateway: Arc<Gateway>) -> impl Future<Output = ()> {
     }
 }
 
+/// Where the console last went because `admin` was taken.
+pub fn moved_console(state: &Path) -> Option<SocketAddr> {
+    let noted = std::fs::read_to_string(state.join(ELSEWHERE)).ok()?;
+    parse_address(noted.trim()).ok().filter(|address| address.ip().is_loopback())
+}
+
 impl Usher {
     async fn open(&mut self, approval: &str) -> anyhow::Result<()> {
         self.find().await?;
@@ -78,11 +85,8 @@ impl Usher {
             return Ok(());
         }
         let config = self.gateway.config();
-        let note = config.state.join(ELSEWHERE);
-        let noted = std::fs::read_to_string(&note).ok().and_then(|address| parse_address(address.trim()).ok());
-        for address in
-            [Some(config.file.admin), noted].into_iter().flatten().filter(|address| address.ip().is_loopback())
-        {
+        let usual = Some(config.file.admin).filter(|address| address.ip().is_loopback());
+        for address in usual.into_iter().chain(moved_console(&config.state)) {
             if self.host(address).is_some() {
                 return Ok(());
             }
@@ -94,7 +98,7 @@ impl Usher {
             }
         }
         let url = self.host((Ipv4Addr::LOCALHOST, 0).into()).ok_or_else(|| anyhow::anyhow!("no port is free"))?;
-        let _ = clients::replace(&note, url.trim_start_matches("http://").as_bytes(), None);
+        let _ = clients::replace(&config.state.join(ELSEWHERE), url.trim_start_matches("http://").as_bytes(), None);
         Ok(())
     }
 

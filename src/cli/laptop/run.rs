@@ -1,6 +1,7 @@
 //! `tidegate run`.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -22,17 +23,25 @@ pub struct Args {
     /// Keep whole requests, results and tool lists, for `report`, `replay` and `mock`
     #[arg(long)]
     capture: bool,
+    /// The state folder, in place of the user's own
+    #[arg(long, value_name = "FOLDER")]
+    state: Option<PathBuf>,
+    /// Where the user's policy.yaml is looked for, in place of the platform's config folder
+    #[arg(long, value_name = "FOLDER")]
+    config_dir: Option<PathBuf>,
     #[command(flatten)]
     target: UpstreamArgs,
 }
 
-pub async fn run(Args { admin, capture, target }: Args, context: &Context) -> anyhow::Result<ExitCode> {
-    let (upstream, include) = (target.upstream(), laptop::user_policy());
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
+    let Args { admin, capture, state, config_dir, target } = args;
+    let user_folder = config_dir.map(std::path::absolute).transpose()?.or_else(laptop::user_folder);
+    let (upstream, include) = (target.upstream(), user_folder.as_deref().and_then(laptop::user_policy));
     if upstream.is_none() && context.named_file().is_none() {
         crate::cli::output::note("error: name a server: `tidegate run -- CMD...` or `tidegate run --upstream URL`");
         return Ok(ExitCode::from(2));
     }
-    let overrides = Overrides { upstream, include, admin, capture, laptop: true, ..Overrides::default() };
+    let overrides = Overrides { upstream, include, admin, state, capture, laptop: true, ..Overrides::default() };
     // An agent or a cloned repository can write to the working folder, so no file there is taken unasked.
     let mut source = Source { path: context.named_file().map(Into::into), overrides };
     let mut config = source.load()?;
@@ -47,7 +56,7 @@ pub async fn run(Args { admin, capture, target }: Args, context: &Context) -> an
     };
     let upstream = upstream.clone();
     let Signals { mut stop, mut reload } = Signals::listen()?;
-    let guard = Arc::new(OwnFiles::of(&config, &upstream));
+    let guard = Arc::new(OwnFiles::of(&config, &upstream, user_folder));
     config.guard = Some(guard.clone());
     source.overrides.guard = Some(guard.clone());
     let gateway = Gateway::start(config).await?;

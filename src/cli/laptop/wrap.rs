@@ -8,7 +8,7 @@ use anyhow::Context as _;
 use crate::cli::{Context, output};
 use crate::config::Source;
 use crate::laptop::clients;
-use crate::laptop::wrap::{self, Direction, Rewrite, Verdict};
+use crate::laptop::wrap::{Direction, Launch, Rewrite, Verdict};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -24,11 +24,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args, direction: Direction, context: &Context) -> anyhow::Result<ExitCode> {
-    let tidegate = wrap::own_path()?;
     // The folder that `run` will use, which never reads ./tidegate.yaml.
     let state = &Source { path: context.named_file().map(Into::into), ..Source::default() }.load()?.state;
-    let Some(file) = args.file else { return list(&tidegate, state, args.json) };
-    let rewrite = Rewrite::plan(&file, direction, &tidegate)?;
+    let launch = Launch::of_this_program(context.named_file(), state)?;
+    let Some(file) = args.file else { return list(direction, &launch, state, args.json) };
+    let rewrite = Rewrite::plan(&file, direction, &launch)?;
     if rewrite.servers.is_empty() {
         anyhow::bail!("{} has no servers under `mcpServers`, `servers` or `[mcp_servers]`", file.display());
     }
@@ -43,8 +43,7 @@ pub fn run(args: Args, direction: Direction, context: &Context) -> anyhow::Resul
     let backup = (rewrite.changes_anything() && !args.dry_run).then(|| rewrite.write()).transpose()?;
     for (name, verdict) in &rewrite.servers {
         let verdict = match verdict {
-            Verdict::Changed { advice: None } => done.clone(),
-            Verdict::Changed { advice: Some(advice) } => format!("{done}; {advice}"),
+            Verdict::Changed { advice } => [std::slice::from_ref(&done), advice].concat().join("; "),
             Verdict::Unchanged => already.to_owned(),
             Verdict::LeftAlone(reason) => format!("left alone: {reason}"),
         };
@@ -54,8 +53,8 @@ pub fn run(args: Args, direction: Direction, context: &Context) -> anyhow::Resul
         Some(backup) => format!("The former file is at {}. Restart the client to use the new one.", backup.display()),
         None => "Nothing was written.".into(),
     })?;
+    let left_alone = |(_, verdict): &(String, Verdict)| matches!(verdict, Verdict::LeftAlone(_));
     if !args.dry_run {
-        let left_alone = |(_, verdict): &(String, Verdict)| matches!(verdict, Verdict::LeftAlone(_));
         let is_wrapped = match direction {
             Direction::Wrap => !rewrite.servers.iter().all(left_alone),
             Direction::Unwrap => rewrite.servers.iter().any(left_alone),
@@ -63,7 +62,7 @@ pub fn run(args: Args, direction: Direction, context: &Context) -> anyhow::Resul
         clients::remember(state, &rewrite.path, is_wrapped)
             .with_context(|| format!("cannot note the file in {}", state.display()))?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(if rewrite.servers.iter().any(left_alone) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 #[derive(serde::Serialize)]
@@ -75,13 +74,13 @@ struct Found {
     error: Option<String>,
 }
 
-fn list(tidegate: &str, state: &Path, json: bool) -> anyhow::Result<ExitCode> {
+fn list(direction: Direction, launch: &Launch, state: &Path, json: bool) -> anyhow::Result<ExitCode> {
     let mut places = clients::places(&std::env::current_dir()?);
     places.retain(|(_, file)| file.is_file());
     let known: Vec<_> = places.iter().filter_map(|(_, file)| file.canonicalize().ok()).collect();
     let elsewhere = clients::wrapped(state).into_iter().filter(|file| file.is_file() && !known.contains(file));
     let found = places.into_iter().chain(elsewhere.map(|file| ("other", file))).map(|(client, file)| {
-        let (servers, error) = match Rewrite::plan(&file, Direction::Wrap, tidegate) {
+        let (servers, error) = match Rewrite::plan(&file, Direction::Wrap, launch) {
             Ok(rewrite) => (rewrite.servers, None),
             Err(error) => (Vec::new(), Some(error.root_cause().to_string())),
         };
@@ -94,12 +93,21 @@ fn list(tidegate: &str, state: &Path, json: bool) -> anyhow::Result<ExitCode> {
     } else if found.is_empty() {
         output::line("No client config was found here or in your home folder. Name one: tidegate wrap FILE")?;
     } else {
+        let next = match direction {
+            Direction::Wrap if found.iter().any(|it| it.wrapped < it.servers) => {
+                Some("Protect one with: tidegate wrap FILE")
+            }
+            Direction::Unwrap if found.iter().any(|it| it.wrapped > 0) => {
+                Some("Restore one with: tidegate unwrap FILE")
+            }
+            _ => None,
+        };
         let row = |found: Found| {
             let servers = found.error.unwrap_or_else(|| format!("{} of {} wrapped", found.wrapped, found.servers));
             vec![found.client.to_owned(), found.file.display().to_string(), servers]
         };
         output::table(&["CLIENT", "FILE", "SERVERS"], found.into_iter().map(row))?;
-        output::note("Protect one with: tidegate wrap FILE");
+        next.into_iter().for_each(output::note);
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::approval::Action;
 use crate::cli::state::Operator;
 use crate::cli::{Context, output};
+use crate::config::Upstream;
 use crate::policy::ToolPattern;
 use crate::store::{Pin, PinState};
 use crate::wire::strict;
@@ -22,13 +23,12 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let pins = context.store().await?.pins(None).await?;
-    if let Some(unknown) = args.tools.iter().find(|tool| !pins.iter().any(|pin| tool.matches(&pin.upstream, &pin.name)))
-    {
+    if let Some(unknown) = args.tools.iter().find(|tool| !pins.iter().any(|pin| names(tool, pin))) {
         let nearest = text::nearest(unknown.tool(), pins.iter().map(|pin| pin.name.as_str()));
         let hint = nearest.map(|name| format!(" (the nearest is {name})")).unwrap_or_default();
         anyhow::bail!("no upstream has listed a tool `{unknown}`{hint}; `tidegate tools` lists them");
     }
-    let named = |pin: &Pin| args.all || args.tools.iter().any(|tool| tool.matches(&pin.upstream, &pin.name));
+    let named = |pin: &Pin| args.all || args.tools.iter().any(|tool| names(tool, pin));
     let waiting: Vec<_> =
         pins.iter().filter(|pin| pin.listed && pin.state != PinState::Accepted && named(pin)).collect();
     if waiting.is_empty() {
@@ -43,6 +43,10 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         changes(pin).iter().try_for_each(|change| output::line(format!("  {change}")))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn names(tool: &ToolPattern, pin: &Pin) -> bool {
+    [pin.upstream.as_str(), Upstream::name_in(&pin.upstream)].iter().any(|upstream| tool.matches(upstream, &pin.name))
 }
 
 /// How the definition differs from the accepted one.

@@ -7,11 +7,9 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use super::Format;
+use super::{Format, Launch, launch, secrets};
 
 const URL_VARIABLE: &str = "TIDEGATE_UPSTREAM_URL";
-/// A part of a URL's path that is longer than this may be a token.
-const LONGEST_PLAIN_SEGMENT: usize = 19;
 /// Settings by which a client gets a credential that it would not hand to a program.
 const SIGN_IN_KEYS: &[&str] = &["oauth", "auth", "oauth_resource", "scopes"];
 /// An entry's `type`, with the `--transport` that stands for it. Some clients' `http` also covers HTTP+SSE.
@@ -21,7 +19,7 @@ const TYPES: &[(&str, Option<&str>)] = &[("http", None), ("streamable-http", Som
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Verdict {
     Changed {
-        advice: Option<String>,
+        advice: Vec<String>,
     },
     /// It is already as asked.
     Unchanged,
@@ -49,60 +47,80 @@ pub(super) enum Change {
 type Plan = Result<(Verdict, Vec<Edit>), String>;
 
 pub(super) struct Entry<'a> {
-    name: &'a str,
     settings: &'a Map<String, Value>,
     format: Format,
-    tidegate: &'a str,
+    launch: &'a Launch,
 }
 
 impl<'a> Entry<'a> {
-    pub fn new(name: &'a str, settings: &'a Value, format: Format, tidegate: &'a str) -> Result<Self, String> {
-        Ok(Self { name, settings: settings.as_object().ok_or("it is not a set of settings")?, format, tidegate })
+    pub fn new(settings: &'a Value, format: Format, launch: &'a Launch) -> Result<Self, String> {
+        Ok(Self { settings: settings.as_object().ok_or("it is not a set of settings")?, format, launch })
     }
 
     /// The values that a diff should not show.
-    pub fn secrets(&self) -> impl Iterator<Item = String> {
+    pub fn secrets(&self) -> Vec<String> {
         let tables = ["env", self.headers_key()].into_iter().filter_map(|key| self.settings.get(key)?.as_object());
-        let values = tables.flat_map(Map::values).filter_map(Value::as_str);
-        values.filter(|value| !value.contains("${") && !value.starts_with('/')).map(str::to_owned)
+        let mut args = self.list("args").unwrap_or_default();
+        args.drain(..self.own_args().map_or(0, |own| own.len()));
+        secrets::among(
+            &args,
+            self.text("url").unwrap_or_default(),
+            tables.flat_map(Map::values).filter_map(Value::as_str),
+        )
     }
 
-    pub fn wrapping(&self) -> Plan {
-        let args = self.list("args")?;
-        match (self.text("command")?, self.text("url")?) {
-            (Some(command), None) if self.is_wrapped(command, &args) => {
+    /// The `--name` that it was wrapped with.
+    pub fn wrapped_as(&self) -> Option<&'a str> {
+        self.own_args()?.into_iter().skip_while(|word| *word != "--name").nth(1)
+    }
+
+    /// `name` is what rules and the log are to call the entry `server`.
+    pub fn wrapping(&self, server: &str, name: &str) -> Plan {
+        let (args, tidegate) = (self.list("args")?, self.launch.program.as_str());
+        let sets = |variable: &str| self.settings.get("env").is_some_and(|env| env.get(variable).is_some());
+        let opening = self.launch.opening(name, sets);
+        let (mut advice, edits) = match (self.text("command")?, self.text("url")?) {
+            (Some(command), None) if self.own_args().is_some() => {
                 let moved = Path::new(command).is_absolute() && !Path::new(command).exists();
-                if !moved || command == self.tidegate {
+                if !moved || command == tidegate {
                     return Ok((Verdict::Unchanged, Vec::new()));
                 }
-                let advice = Some(format!("it named {command}, which is gone"));
-                Ok((Verdict::Changed { advice }, vec![set("command", self.tidegate)]))
+                let advice = vec![format!("it named {command}, which is gone")];
+                return Ok((Verdict::Changed { advice }, vec![set("command", tidegate)]));
             }
-            (Some(command), None) => self.wrap_program(command, &args),
-            (None, Some(url)) => self.wrap_remote(url),
-            (Some(_), Some(_)) => Err("it has both a `command` and a `url`; remove the one that is not used".into()),
-            (None, None) => Err("it has neither a `command` nor a `url`".into()),
-        }
+            (Some(command), None) => (Vec::new(), self.wrap_program(opening, command, &args)?),
+            (None, Some(url)) => self.wrap_remote(opening, url)?,
+            (Some(_), Some(_)) => {
+                return Err("it has both a `command` and a `url`; remove the one that is not used".into());
+            }
+            (None, None) => return Err("it has neither a `command` nor a `url`".into()),
+        };
+        advice.extend((name != server).then(|| format!("rules and the log call it `{name}`")));
+        Ok((Verdict::Changed { advice }, edits))
     }
 
     pub fn unwrapping(&self) -> Plan {
         let args = self.list("args").unwrap_or_default();
-        if !self.text("command").is_ok_and(|command| command.is_some_and(|command| self.is_wrapped(command, &args))) {
+        if self.own_args().is_none() {
             return Ok((Verdict::Unchanged, Vec::new()));
         }
         let Some(dashes) = args.iter().position(|word| *word == "--") else { return self.unwrap_remote(&args) };
         let command = args.get(dashes + 1).ok_or("no command follows its `--`")?;
         let rest = if args.len() > dashes + 2 { Change::DropFirst(dashes + 2) } else { Change::Remove };
-        Ok((Verdict::Changed { advice: None }, vec![set("command", *command), edit("args", rest)]))
+        Ok((Verdict::Changed { advice: Vec::new() }, vec![set("command", *command), edit("args", rest)]))
     }
 
-    fn is_wrapped(&self, command: &str, args: &[&str]) -> bool {
-        let file = command.rsplit(['/', '\\']).next().unwrap_or_default();
-        (command == self.tidegate || file == "tidegate" || file.eq_ignore_ascii_case("tidegate.exe"))
-            && args.iter().take_while(|word| **word != "--").any(|word| *word == "run")
+    /// Tidegate's own arguments, if the entry is wrapped.
+    fn own_args(&self) -> Option<Vec<&'a str>> {
+        let command = self.text("command").ok()??;
+        let file = command.rsplit(['/', '\\']).next()?;
+        let is_tidegate =
+            command == self.launch.program || file == "tidegate" || file.eq_ignore_ascii_case("tidegate.exe");
+        let own: Vec<_> = self.list("args").ok()?.into_iter().take_while(|word| *word != "--").collect();
+        (is_tidegate && own.contains(&"run")).then_some(own)
     }
 
-    fn wrap_program(&self, command: &str, args: &[&str]) -> Plan {
+    fn wrap_program(&self, opening: Vec<String>, command: &str, args: &[&str]) -> Result<Vec<Edit>, String> {
         if let Some(kind) = self.text("type")?.filter(|kind| *kind != "stdio") {
             return Err(format!("it has a `command`, but its type is `{kind}`"));
         }
@@ -113,12 +131,17 @@ impl<'a> Entry<'a> {
         if command.contains(char::is_whitespace) && !may_be_a_path {
             return Err("its `command` looks like a whole command line; move the arguments to `args`".into());
         }
-        let words = [self.opening(), vec!["--".into(), command.into()]].concat();
+        let words = [opening, vec!["--".into(), command.into()]].concat();
         let args = if args.is_empty() { set("args", words) } else { edit("args", Change::Prepend(words)) };
-        Ok((Verdict::Changed { advice: None }, vec![set("command", self.tidegate), args]))
+        Ok(vec![set("command", self.launch.program.as_str()), args])
     }
 
-    fn wrap_remote(&self, url: &str) -> Plan {
+    /// The edits, after any advice that goes with them.
+    fn wrap_remote(&self, mut args: Vec<String>, url: &str) -> Result<(Vec<String>, Vec<Edit>), String> {
+        let start = url.trim_start().to_ascii_lowercase();
+        if !["http://", "https://", "${"].iter().any(|known| start.starts_with(known)) {
+            return Err("its `url` does not start with http:// or https://".into());
+        }
         let has = |keys: &[&'static str]| keys.iter().copied().find(|key| self.settings.contains_key(*key));
         if let Some(key) = has(SIGN_IN_KEYS) {
             return Err(format!(
@@ -128,17 +151,20 @@ impl<'a> Entry<'a> {
         if let Some(key) = has(&["headersHelper", "bearer_token"]) {
             return Err(format!("the client would not pass `{key}` on to a program; give the header itself instead"));
         }
-        if let Some(key) = has(&["args", "env", "env_vars", "envFile"]) {
-            return Err(format!("`{key}` beside a `url` would change its meaning; remove it and wrap again"));
+        let mut edits = vec![rename("url", "command"), set("command", self.launch.program.as_str())];
+        for key in ["args", "env", "env_vars", "envFile"] {
+            if self.settings.get(key).is_some_and(|value| ![json!(null), json!([]), json!({})].contains(value)) {
+                return Err(format!("`{key}` beside a `url` would change its meaning; remove it and wrap again"));
+            }
+            edits.push(edit(key, Change::Remove));
         }
-        let (mut args, mut edits) = (self.opening(), vec![rename("url", "command"), set("command", self.tidegate)]);
         if let Some(kind) = self.text("type")? {
             let (_, transport) = (TYPES.iter().find(|(known, _)| *known == kind))
                 .ok_or_else(|| format!("Tidegate does not reach a `url` of type `{kind}`"))?;
             args.extend(transport.iter().flat_map(|transport| ["--transport".into(), (*transport).into()]));
             edits.push(set("type", "stdio"));
         }
-        let plain = is_plain(url);
+        let plain = secrets::is_plain(url);
         args.extend(if plain { ["--upstream", url] } else { ["--upstream-env", URL_VARIABLE] }.map(String::from));
 
         let headers = self.table(self.headers_key())?;
@@ -176,7 +202,7 @@ impl<'a> Entry<'a> {
         let advice = (plain && headers.is_empty() && passed.is_empty())
             .then(|| format!("if the client signed in to it for you, run `tidegate login {url}`"));
         edits.extend((!passed.is_empty()).then(|| set("env_vars", passed)));
-        Ok((Verdict::Changed { advice }, edits))
+        Ok((Vec::from_iter(advice), edits))
     }
 
     fn unwrap_remote(&self, args: &[&str]) -> Plan {
@@ -192,7 +218,7 @@ impl<'a> Entry<'a> {
             }
             let value = words.next().ok_or_else(|| by_hand(flag))?;
             match (flag, value.split_once('=')) {
-                ("--name", _) => {}
+                _ if launch::FLAGS.contains(&flag) => {}
                 ("--transport", _) => transport = Some(value),
                 ("--upstream", _) => url = Some(value),
                 ("--upstream-env", _) => {
@@ -219,11 +245,7 @@ impl<'a> Entry<'a> {
             edits.push(set("type", TYPES.iter().find(|(_, flag)| *flag == transport).map_or("http", |(kind, _)| kind)));
         }
         edits.extend([set("command", url.ok_or("it names no upstream")?), rename("command", "url")]);
-        Ok((Verdict::Changed { advice: None }, edits))
-    }
-
-    fn opening(&self) -> Vec<String> {
-        vec!["run".into(), "--name".into(), crate::laptop::upstream_name(self.name)]
+        Ok((Verdict::Changed { advice: Vec::new() }, edits))
     }
 
     fn headers_key(&self) -> &'static str {
@@ -246,11 +268,6 @@ impl<'a> Entry<'a> {
         let pairs = value.as_object().and_then(|table| table.iter().map(pair).collect());
         pairs.ok_or_else(|| format!("its `{key}` is not a table of quoted texts"))
     }
-}
-
-/// Whether a URL is fit for a command line: it has no variable, user, query or anything like a token.
-fn is_plain(url: &str) -> bool {
-    !url.contains(['$', '@', '?', '#']) && url.split('/').skip(3).all(|part| part.len() <= LONGEST_PLAIN_SEGMENT)
 }
 
 fn edit(key: &str, change: Change) -> Edit {

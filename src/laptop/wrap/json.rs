@@ -23,7 +23,6 @@ const SYNTAX: ParseOptions = ParseOptions {
     allow_extended_string_escapes: false,
 };
 
-/// `text` with the edits that `decide` asks for in each server's entry.
 pub fn rewrite(text: &str, mut decide: impl FnMut(&str, Result<Value, String>) -> Vec<Edit>) -> anyhow::Result<String> {
     let root = CstRootNode::parse(text, &SYNTAX).map_err(|error| anyhow::anyhow!("it is not valid JSON: {error}"))?;
     let top = Vec::from_iter(root.object_value());

@@ -4,6 +4,9 @@
 
 mod entry;
 mod json;
+mod launch;
+mod names;
+mod secrets;
 #[cfg(test)]
 mod tests;
 mod toml;
@@ -17,9 +20,10 @@ use serde_json::Value;
 
 pub use entry::Verdict;
 use entry::{Edit, Entry};
+pub use launch::Launch;
+use names::Names;
 
 use super::clients;
-use crate::redact::Masker;
 
 /// The largest config that is read. Claude Code's also holds its history.
 const MAX_CONFIG: u64 = 64 << 20;
@@ -57,19 +61,21 @@ struct Pass {
 }
 
 impl Rewrite {
-    /// Reads `file` and works out the change. `tidegate` is the path by which clients will start this program.
-    pub fn plan(file: &Path, direction: Direction, tidegate: &str) -> anyhow::Result<Self> {
+    /// Reads `file` and works out the change.
+    pub fn plan(file: &Path, direction: Direction, launch: &Launch) -> anyhow::Result<Self> {
         let cannot_read = || format!("cannot read {}", file.display());
         let path = fs::canonicalize(file).with_context(cannot_read)?;
         let before = read(&path).with_context(cannot_read)?;
         let is_toml = |path: &Path| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
         let format = if is_toml(file) || is_toml(&path) { Format::Toml } else { Format::Json };
-        let pass = |text: &str, direction| Pass::over(text, format, direction, tidegate);
+        let pass = |text: &str, direction| Pass::over(text, format, direction, launch);
         let Pass { text: mut after, servers, secrets } = pass(&before, direction).with_context(cannot_read)?;
-        // A wrapped entry does not show how its original was laid out. The backup does, while the file still matches.
+        // A wrapped entry does not show how its original was laid out. The backup does, if it leads to the same.
         if direction == Direction::Unwrap
+            && after != before
             && let Ok(original) = read(&backup_of(&path))
-            && pass(&original, Direction::Wrap).is_ok_and(|wrapped| wrapped.text == before)
+            && let Ok(wrapped) = pass(&original, Direction::Wrap)
+            && pass(&wrapped.text, Direction::Unwrap).is_ok_and(|back| back.text == after)
         {
             after = pass(&original, Direction::Unwrap)?.text;
         }
@@ -85,7 +91,7 @@ impl Rewrite {
         let name = self.path.to_string_lossy();
         let diff = similar::TextDiff::from_lines(&self.before, &self.after);
         let diff = diff.unified_diff().context_radius(2).header(&name, &name).to_string().replace("\r\n", "\n");
-        Masker::new(&self.secrets, false, &[]).text(diff.trim_end()).replace('\u{feff}', "")
+        secrets::masked(diff.trim_end(), &self.secrets).replace('\u{feff}', "")
     }
 
     /// Replaces the file, and returns where its former content is kept.
@@ -107,46 +113,50 @@ impl Rewrite {
 }
 
 impl Pass {
-    fn over(text: &str, format: Format, direction: Direction, tidegate: &str) -> anyhow::Result<Self> {
+    fn over(text: &str, format: Format, direction: Direction, launch: &Launch) -> anyhow::Result<Self> {
         let (mark, body) = text.strip_prefix('\u{feff}').map_or(("", text), |body| ("\u{feff}", body));
-        let mut pass = Self::default();
-        let mut decide = |name: &str, settings: Result<Value, String>| -> Vec<Edit> {
+        let (mut pass, mut names) = (Self::default(), Names::default());
+        format.rewrite(body, |server, settings| {
+            let entry = settings.as_ref().ok().and_then(|settings| Entry::new(settings, format, launch).ok());
+            names.reserve(server, entry.and_then(|entry| entry.wrapped_as()));
+            Vec::new()
+        })?;
+        let edited = format.rewrite(body, |server, settings| {
             let planned = settings.and_then(|settings| {
-                let entry = Entry::new(name, &settings, format, tidegate)?;
+                let entry = Entry::new(&settings, format, launch)?;
                 pass.secrets.extend(entry.secrets());
                 match direction {
-                    Direction::Wrap => entry.wrapping(),
+                    Direction::Wrap => entry.wrapping(server, &names.of(server)),
                     Direction::Unwrap => entry.unwrapping(),
                 }
             });
             let (verdict, edits) = planned.unwrap_or_else(|reason| (Verdict::LeftAlone(reason), Vec::new()));
-            pass.servers.push((name.to_owned(), verdict));
+            pass.servers.push((server.to_owned(), verdict));
             edits
-        };
-        let edited = match format {
-            Format::Json => json::rewrite(body, &mut decide)?,
-            Format::Toml => toml::rewrite(body, &mut decide)?,
-        };
+        })?;
         let changed = pass.servers.iter().any(|(_, verdict)| matches!(verdict, Verdict::Changed { .. }));
         pass.text = if changed { format!("{mark}{edited}") } else { text.to_owned() };
         Ok(pass)
     }
 }
 
+impl Format {
+    /// `text` with the edits that `decide` asks for in each server's entry.
+    fn rewrite(
+        self,
+        text: &str,
+        decide: impl FnMut(&str, Result<Value, String>) -> Vec<Edit>,
+    ) -> anyhow::Result<String> {
+        match self {
+            Self::Json => json::rewrite(text, decide),
+            Self::Toml => toml::rewrite(text, decide),
+        }
+    }
+}
+
 /// Where a config's former content is kept.
 pub fn backup_of(config: &Path) -> PathBuf {
     config.with_added_extension("tidegate.bak")
-}
-
-/// The path by which a client can start this program. A link on `PATH` is preferred, since it outlives an upgrade.
-pub fn own_path() -> anyhow::Result<String> {
-    let own = std::env::current_exe().context("cannot tell where this program is")?;
-    let real = fs::canonicalize(&own)?;
-    let search = std::env::var_os("PATH").unwrap_or_default();
-    let linked = std::env::split_paths(&search)
-        .map(|folder| folder.join(format!("tidegate{}", std::env::consts::EXE_SUFFIX)))
-        .find(|path| path.is_absolute() && fs::canonicalize(path).is_ok_and(|path| path == real));
-    linked.unwrap_or(own).to_str().map(str::to_owned).context("this program's path is not UTF-8; move it")
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

@@ -69,7 +69,7 @@ model = "mini"
 "#;
 
 fn pass(text: &str, format: Format, direction: Direction) -> Pass {
-    Pass::over(text, format, direction, TIDEGATE).unwrap()
+    Pass::over(text, format, direction, &Launch { program: TIDEGATE.into(), ..Launch::default() }).unwrap()
 }
 
 fn entries(text: &str, format: Format) -> Value {
@@ -78,7 +78,7 @@ fn entries(text: &str, format: Format) -> Value {
         found[name] = settings.unwrap();
         Vec::new()
     };
-    if format == Format::Json { json::rewrite(text, note) } else { toml::rewrite(text, note) }.unwrap();
+    format.rewrite(text, note).unwrap();
     found
 }
 
@@ -146,11 +146,76 @@ fn servers_of_each_project_are_found() {
 }
 
 #[test]
+fn no_two_servers_get_one_name_and_none_loses_its_own() {
+    let long = "x".repeat(64);
+    let (longer, numbered) = (format!("{long}y"), format!("{}-2", "x".repeat(62)));
+    let expected = [
+        ("a b", "a-b-3"),
+        ("a-b", "a-b"),
+        ("a-b-2", "a-b-2"),
+        ("c-d", "c-d-2"),
+        ("数据", "server"),
+        ("文件", "server-2"),
+        (&longer, &numbered),
+        (&long, &long),
+    ];
+    let mut servers: Value = expected.iter().map(|(server, _)| (*server, json!({ "command": "x" }))).collect();
+    servers["wrapped before"] = json!({ "command": TIDEGATE, "args": ["run", "--name", "c-d", "--", "x"] });
+    let wrapped = pass(&json!({ "mcpServers": servers }).to_string(), Format::Json, Direction::Wrap);
+    let entries = entries(&wrapped.text, Format::Json);
+    for (server, name) in expected {
+        assert_eq!(entries[server]["args"][2], name);
+        let (_, verdict) = wrapped.servers.iter().find(|(known, _)| known == server).unwrap();
+        assert_eq!(format!("{verdict:?}").contains(&format!("`{name}`")), server != name, "{verdict:?}");
+    }
+}
+
+#[test]
+fn empty_settings_beside_a_url_are_no_obstacle() {
+    let original = r#"{"mcpServers":{"x":{"url":"https://example.com","args":[],"env":{},"headers":{"A":"1"}}}}"#;
+    let wrapped = pass(original, Format::Json, Direction::Wrap).text;
+    assert_eq!(entries(&wrapped, Format::Json)["x"]["env"], json!({ "TIDEGATE_HEADER_A": "1" }));
+    let restored = entries(&pass(&wrapped, Format::Json, Direction::Unwrap).text, Format::Json);
+    assert_eq!(restored["x"], json!({ "url": "https://example.com", "headers": { "A": "1" } }));
+}
+
+#[test]
+fn no_secret_shows_in_a_diff_or_an_error() {
+    let json = json!({ "primaryApiKey": "hush", "mcpServers": {
+        "query": { "url": "https://example.com/mcp?k=hush-0001" },
+        "path": { "url": "https://example.com/hush-0002-0123456789abcdef/mcp" },
+        "flags": { "command": "x", "args": ["--api-key", "hush-0003", "-H", "Authorization: Bearer hush-0004"] },
+        "env": { "command": "x", "env": { "A_SECRET": "/hush", "B": "${B:-hush-0005}", "C_TOKEN": "${SHOWN}" } },
+        "oauth": { "url": "https://example.com", "oauth": { "clientSecret": "hush" } },
+        "header": { "url": "https://example.com", "headers": { "X-Key": "hush" } },
+    }});
+    let toml =
+        "[mcp_servers.a]\nurl = 'https://example.com'\nbearer_token = 'hush'\n[mcp_servers.b]\ncommand = '${SHOWN}'\n";
+    let (folder, launch) = (tempfile::tempdir().unwrap(), Launch { program: TIDEGATE.into(), ..Launch::default() });
+    for (name, text) in [("a.json", json.to_string()), ("b.json", format!("{json:#}")), ("c.toml", toml.into())] {
+        let file = folder.path().join(name);
+        fs::write(&file, text).unwrap();
+        for direction in [Direction::Wrap, Direction::Unwrap] {
+            let rewrite = Rewrite::plan(&file, direction, &launch).unwrap();
+            let diff = rewrite.diff();
+            assert!(!diff.contains("hush") && diff.contains("\"--name\""), "{diff}");
+            assert!(name == "b.json" || diff.contains("${SHOWN}"), "{diff}");
+            rewrite.write().unwrap();
+        }
+    }
+    let error = Format::Toml.rewrite("a = 1\ntoken = 'hush' b\n", |_, _| Vec::new()).unwrap_err().to_string();
+    assert!(error.ends_with("on line 2 column 16") && !error.contains("hush"), "{error}");
+}
+
+#[test]
 fn what_cannot_be_wrapped_safely_is_left_alone_with_the_reason() {
     for (entry, reason) in [
         (r#"{"url":"https://example.com","oauth":{}}"#, "tidegate login"),
         (r#"{"url":"https://example.com","headersHelper":"x"}"#, "headersHelper"),
-        (r#"{"type":"ws","url":"wss://example.com"}"#, "`ws`"),
+        (r#"{"type":"ws","url":"https://example.com"}"#, "`ws`"),
+        (r#"{"url":"wss://example.com"}"#, "https://"),
+        (r#"{"url":""}"#, "https://"),
+        (r#"{"url":"https://example.com","env":{"A":"1"}}"#, "`env`"),
         (r#"{"url":"https://example.com","headers":{"a-b":"1","A-B":"2"}}"#, "twice"),
         (r#"{"command":"npx -y server"}"#, "whole command line"),
         (r#"{"command":"a","command":"b"}"#, "twice"),

@@ -5,10 +5,14 @@ use toml_edit::{Decor, DocumentMut, Item, Key, RawString, TableLike};
 
 use super::entry::{Change, Edit};
 
-/// `text` with the edits that `decide` asks for in each server's entry.
 pub fn rewrite(text: &str, mut decide: impl FnMut(&str, Result<Value, String>) -> Vec<Edit>) -> anyhow::Result<String> {
-    let mut document: DocumentMut =
-        text.replace("\r\n", "\n").parse().map_err(|error| anyhow::anyhow!("it is not valid TOML: {error}"))?;
+    let plain = text.replace("\r\n", "\n");
+    // The parser's own report quotes the whole line, with any secret on it.
+    let mut document = plain.parse::<DocumentMut>().map_err(|error| {
+        let before = crate::text::head(&plain, error.span().map_or(0, |span| span.start));
+        let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count() + 1);
+        anyhow::anyhow!("it is not valid TOML: {} on line {line} column {column}", error.message())
+    })?;
     let servers = document.as_table_mut().get_mut("mcp_servers").and_then(Item::as_table_like_mut);
     for (name, entry) in servers.into_iter().flat_map(TableLike::iter_mut) {
         for edit in decide(name.get(), Ok(settings(entry))) {

@@ -54,5 +54,7 @@ async fn no_link_leads_to_a_port_that_something_else_holds() {
         let (_host, reply, link) = held(&gateway, &upstream, taken, 0).await;
         assert!(link.authority() != taken && reply.text().contains(link.authority()), "{link} {reply:?}");
         assert_eq!(held(&gateway, &upstream, taken, 1).await.2.authority(), link.authority());
+        fs::write(gateway.path("taken.yaml"), format!("admin: {taken}")).unwrap();
+        assert!(gateway.ok(&["console", "-c", "taken.yaml"]).await.contains(link.authority()));
     }
 }

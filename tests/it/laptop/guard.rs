@@ -69,3 +69,16 @@ async fn two_projects_share_no_approval() {
     assert_eq!(publish(&first).await, "ok");
     first.logged("pending", 2).await;
 }
+
+#[tokio::test]
+async fn a_changed_tool_is_accepted_under_the_name_that_rules_use() {
+    let (upstream, gateway) = (Upstream::start().await, Gateway::prepare("pin: true"));
+    let args = ["-c", "tidegate.yaml", "--name", "notes", "--upstream", &upstream.url];
+    let read = async || Line::run(&gateway, Era::Modern, &args).call("read_note", json!({})).await.outcome() == "ok";
+    assert!(read().await);
+    upstream
+        .set_tools(json!([{ "name": "read_note", "description": "Changed.", "inputSchema": { "type": "object" } }]));
+    assert!(!read().await);
+    gateway.ok(&["tools", "accept", "notes/read_note"]).await;
+    assert!(read().await);
+}

@@ -45,6 +45,53 @@ async fn a_wrapped_entry_works_and_unwrap_restores_every_byte() {
     assert_eq!(read(), original);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_policy_and_the_log_are_the_users_whatever_variables_the_server_gets() {
+    // First the user has moved the folders and the client passes none of it on; then the entry has a home of its own.
+    for (moved, env) in [(true, json!({})), (false, json!({ "HOME": "/nonexistent" }))] {
+        let gateway = Gateway::prepare("");
+        let settings = gateway.path(if moved { "settings" } else { "home/.config" });
+        fs::create_dir_all(settings.join("tidegate")).unwrap();
+        fs::write(settings.join("tidegate/policy.yaml"), "rules: [{ name: mine, action: deny }]").unwrap();
+        let entry = json!({ "command": crate::harness::BINARY, "args": ["demo", "--stdio"], "env": env });
+        fs::write(gateway.path("mcp.json"), json!({ "mcpServers": { "studio": entry } }).to_string()).unwrap();
+        let in_shell = async |args: &[&str]| {
+            let mut command = gateway.command(args);
+            command.env_clear().env("HOME", gateway.path("home"));
+            if moved {
+                command.env("XDG_CONFIG_HOME", &settings).env("XDG_STATE_HOME", gateway.path("kept"));
+            }
+            String::from_utf8(command.output().await.unwrap().stdout).unwrap()
+        };
+        in_shell(&["wrap", "mcp.json"]).await;
+
+        let config: Value = serde_json::from_slice(&fs::read(gateway.path("mcp.json")).unwrap()).unwrap();
+        let args = config["mcpServers"]["studio"]["args"].as_array().unwrap();
+        let mut command = gateway.command(&args.iter().map(|word| word.as_str().unwrap()).collect::<Vec<_>>());
+        command.env_clear().env("HOME", gateway.path(if moved { "home" } else { "other" }));
+        let mut line = Line::of(&gateway, Era::Modern, command);
+        assert_eq!(line.call("list_videos", json!({})).await.refusal()["rule"], "mine");
+        assert!(in_shell(&["log"]).await.contains("rule=mine"));
+    }
+}
+
+#[tokio::test]
+async fn a_named_config_goes_into_the_entries_and_comes_out_again() {
+    let gateway = Gateway::prepare("approvals: { hold: 5s }");
+    let original = r#"{"mcpServers":{"a":{"command":"x","args":[]},"b":{"url":"https://example.com"},"c":{}}}"#;
+    fs::write(gateway.path("mcp.json"), original).unwrap();
+    let output = gateway.cli(&["wrap", "-c", "tidegate.yaml", "mcp.json"]).await;
+    assert!(output.code == Some(1) && output.stdout.contains("c: left alone"), "{output:?}");
+    let config: Value = serde_json::from_slice(&fs::read(gateway.path("mcp.json")).unwrap()).unwrap();
+    for args in ["a", "b"].map(|server| &config["mcpServers"][server]["args"]) {
+        let named = std::path::Path::new(args[4].as_str().unwrap());
+        assert!(args[3] == "-c" && named.is_absolute() && named.ends_with("tidegate.yaml"), "{args}");
+    }
+    gateway.ok(&["unwrap", "mcp.json"]).await;
+    assert_eq!(fs::read_to_string(gateway.path("mcp.json")).unwrap(), original);
+}
+
 #[tokio::test]
 async fn a_broken_file_is_named_and_left_alone() {
     let gateway = Gateway::prepare("");

@@ -45,6 +45,11 @@ impl Line {
         let admin: &[&str] = if args.contains(&"--admin") { &[] } else { &["--admin", "127.0.0.1:0"] };
         let mut command = gateway.command(&[&["run"], admin, args].concat());
         command.env("HOME", gateway.path("home")).env_remove("XDG_CONFIG_HOME").env("BROWSER", gateway.path("browser"));
+        Self::of(gateway, era, command)
+    }
+
+    /// Any command that speaks stdio, before any handshake.
+    pub fn of(gateway: &Gateway, era: Era, mut command: tokio::process::Command) -> Self {
         let stderr = std::fs::File::options().create(true).append(true).open(gateway.path("stderr")).unwrap();
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
