@@ -193,6 +193,21 @@ async fn a_client_that_can_elicit_is_asked() {
     assert_eq!(line.reply().await.outcome(), "ok");
 }
 
+#[tokio::test]
+async fn nobody_is_sent_to_a_console_that_is_not_there() {
+    let (upstream, gateway) = (Upstream::start().await, Gateway::prepare(""));
+    let mut line = Line::run(&gateway, Era::Legacy, &["--upstream", &upstream.url]);
+    line.client.capabilities = json!({ "elicitation": {} });
+    let mut line = line.initialized().await;
+    line.start_call("delete_note", json!({ "text": "x".repeat(2000) })).await;
+    let question = line.next().await.unwrap();
+    let (shown, approval) = (question["params"]["message"].as_str().unwrap(), gateway.pending().await);
+    assert!(shown.contains(&format!("tidegate approvals show {approval}")) && !shown.contains("http"), "{shown}");
+    line.send(&json!({ "jsonrpc": "2.0", "id": question["id"], "result": { "action": "cancel" } })).await;
+    let reply = line.reply().await;
+    assert!(reply.outcome() == "pending" && !reply.text().contains("http"), "{reply:?}");
+}
+
 #[cfg(unix)]
 #[tokio::test]
 async fn the_tree_ends_however_run_does() {
