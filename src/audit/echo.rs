@@ -6,8 +6,8 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::shorten::string_length;
 use crate::redact::MASK;
+use crate::wire::scan::Scanner;
 use crate::wire::{json, strict};
 
 /// The most values remembered for one call, the lengths between which they are, and the largest arguments searched.
@@ -90,4 +90,9 @@ impl Hidden {
         }
         Cow::Owned(out + rest)
     }
+}
+
+/// The length of the JSON string that `text` starts with, quotes included.
+fn string_length(text: &[u8]) -> Option<usize> {
+    Scanner::new(0, 0).next(text).map(|token| token.end as usize)
 }

@@ -1,12 +1,13 @@
 //! Making any arguments fit on one bounded line that every JSON reader accepts.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use sha2::{Digest, Sha256};
 
 use crate::text;
-use crate::wire::json::{self, Members};
-use crate::wire::strict;
+use crate::wire::scan::{self, Kind, Scanner};
+use crate::wire::{json, strict};
 
 /// The longest string kept whole, as JSON text.
 const MAX_STRING: usize = 4 << 10;
@@ -34,9 +35,9 @@ pub fn fit(text: &str) -> Fitted<'_> {
     if text.len() <= MAX_STRING && is_flat(text) {
         return Fitted { json: Cow::Borrowed(text), shortened: false, quoted: false };
     }
-    let Some((mut json, mut shortened)) = compact(text) else { return quoted(text) };
+    let Some(Compact { mut json, mut shortened, members }) = Compact::of(text) else { return quoted(text) };
     if json.len() > MAX_TOTAL {
-        json = by_member(&json).filter(|json| json.len() <= MAX_TOTAL).unwrap_or_else(|| stand_in(&json));
+        json = by_member(&json, &members).filter(|json| json.len() <= MAX_TOTAL).unwrap_or_else(|| stand_in(&json));
         shortened = true;
     }
     Fitted { json: Cow::Owned(json), shortened, quoted: false }
@@ -59,47 +60,91 @@ fn stand_in(whole: &str) -> String {
     json::quote(&format!("{}… [shortened: {} bytes, sha256 {digest}]", text::head(whole, HEAD), whole.len()))
 }
 
-/// `text` without whitespace or long strings, and whether it had long strings. `None` if it is too deep.
-fn compact(text: &str) -> Option<(String, bool)> {
-    let (mut out, mut rest, mut depth, mut shortened) = (String::new(), text, 0usize, false);
-    while let Some(first) = rest.chars().next() {
-        let length = if first == '"' { string_length(rest.as_bytes())? } else { first.len_utf8() };
-        let (token, after) = rest.split_at_checked(length)?;
-        rest = after;
-        match first {
-            '[' | '{' if depth == MAX_DEPTH => return None,
-            '[' | '{' => depth += 1,
-            ']' | '}' => depth = depth.checked_sub(1)?,
-            _ => {}
-        }
-        if length > MAX_STRING {
-            out.push_str(&stand_in(&json::string(token)?));
-            shortened = true;
-        } else if !first.is_ascii_whitespace() {
-            out.push_str(token);
-        }
-    }
-    Some((out, shortened))
+/// JSON without whitespace or long strings.
+struct Compact {
+    json: String,
+    /// Whether it had long strings.
+    shortened: bool,
+    /// Where the objects and arrays lie that are long members of an outermost object.
+    members: Vec<Range<usize>>,
 }
 
-/// The length of the JSON string that `text` starts with, quotes included.
-pub fn string_length(text: &[u8]) -> Option<usize> {
-    let mut at = 1;
-    loop {
-        at += memchr::memchr2(b'"', b'\\', text.get(at..)?)?;
-        if text[at] == b'"' {
-            return Some(at + 1);
+impl Compact {
+    /// `None` if it is too deep.
+    fn of(text: &str) -> Option<Self> {
+        let (text, mut scanner) = (text.trim_ascii(), Scanner::new(0, 0));
+        let mut out = Self { json: String::new(), shortened: false, members: Vec::new() };
+        // Text that needs no change is copied in stretches: all before `copied` has been.
+        let (mut copied, mut previous, mut member) = (0, 0, 0);
+        while let Some(token) = scanner.next(text.as_bytes()) {
+            let (start, end) = (token.start as usize, token.end as usize);
+            if start > previous + 1 || text.as_bytes()[previous..start].first().is_some_and(u8::is_ascii_whitespace) {
+                out.json.extend([text.get(copied..previous)?, text.get(previous..start)?.trim_ascii()]);
+                copied = start;
+            }
+            let place = out.json.len() + start - copied;
+            match token.kind {
+                Kind::Object | Kind::Array if token.depth == MAX_DEPTH => return None,
+                Kind::Object | Kind::Array if token.depth == 1 => member = place,
+                Kind::End if token.depth == 1 && place - member >= MAX_STRING && text.starts_with('{') => {
+                    out.members.push(member..place + 1);
+                }
+                Kind::Key | Kind::String if end - start > MAX_STRING => {
+                    let whole = scan::inside(scanner.text(text.as_bytes()));
+                    out.json.extend([text.get(copied..start)?, &stand_in(simdutf8::basic::from_utf8(&whole).ok()?)]);
+                    (copied, out.shortened) = (end, true);
+                }
+                _ => {}
+            }
+            previous = end;
         }
-        at += 2;
+        out.json.push_str(text.get(copied..)?);
+        (!scanner.has_failed()).then_some(out)
     }
 }
 
 /// Keeps an object's small members, which are usually the ones that say what the call acts on.
-fn by_member(object: &str) -> Option<String> {
-    let members = Members::of(object)?;
-    let members = members.iter().map(|(key, value)| {
-        let value = if value.len() > MAX_STRING { Cow::Owned(stand_in(value)) } else { Cow::Borrowed(value) };
-        format!("{}:{value}", json::quote(key))
-    });
-    Some(format!("{{{}}}", members.collect::<Vec<_>>().join(",")))
+fn by_member(object: &str, long: &[Range<usize>]) -> Option<String> {
+    let (mut out, mut copied) = (String::new(), 0);
+    for member in long {
+        out.extend([object.get(copied..member.start)?, &stand_in(object.get(member.clone())?)]);
+        copied = member.end;
+    }
+    Some(out + object.get(copied..)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::wire::tests::{spell, value};
+
+    fn shortened(value: &Value) -> Value {
+        match value {
+            Value::Array(items) => items.iter().map(shortened).collect(),
+            Value::Object(members) => members.iter().map(|(key, value)| (key, shortened(value))).collect(),
+            Value::String(text) if text.len() > MAX_STRING => serde_json::from_str(&stand_in(text)).unwrap(),
+            other => other.clone(),
+        }
+    }
+
+    #[test]
+    fn only_whitespace_and_long_strings_go() {
+        for seed in 0..200 {
+            let rng = &mut fastrand::Rng::with_seed(seed);
+            let value = json!([value(rng, 400), "é\n".repeat(MAX_STRING), value(rng, 400)]);
+            let json = fit(&spell(rng, &value)).json.into_owned();
+            assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), shortened(&value), "{seed}");
+            assert_eq!(fit(&format!(" {value:#}\n")).json, shortened(&value).to_string());
+        }
+    }
+
+    #[test]
+    fn long_members_go_before_the_whole_does() {
+        let rows = json!(vec![json!({ "n": 1 }); MAX_TOTAL]);
+        let fitted = fit(&format!("{:#}", json!({ "a": [1], "rows": rows, "z": 2 }))).json.into_owned();
+        assert_eq!(fitted, format!(r#"{{"a":[1],"rows":{},"z":2}}"#, stand_in(&rows.to_string())));
+        assert_eq!(fit(&json!([rows]).to_string()).json, stand_in(&json!([rows]).to_string()));
+    }
 }

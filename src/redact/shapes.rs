@@ -49,20 +49,18 @@ fn ascii(alternatives: impl Iterator<Item = String>) -> Option<Regex> {
     Regex::new(&format!("(?-u){}", alternatives.collect::<Vec<_>>().join("|"))).ok()
 }
 
-fn hints() -> impl Iterator<Item = String> {
-    SHAPES.iter().map(|(shape, loose)| loose.unwrap_or(shape).replace(r"\b", "")).chain([NEEDLESS_ESCAPE.into()])
-}
-
 static TOKENS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     // Text that is itself JSON spells a line end with a letter, which starts no word.
     let at_word_start =
         |shape: &str| if shape.starts_with([':', '-']) { shape.into() } else { format!(r"(?:\b|\\[nrt])({shape})") };
     ascii(SHAPES.iter().map(|(shape, _)| at_word_start(shape)))
 });
-static TOKEN_HINTS: LazyLock<Option<Regex>> = LazyLock::new(|| ascii(hints()));
-static ARGUMENT_HINTS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let words = SECRET_WORDS.split(' ').collect::<Vec<_>>().join("|");
-    ascii(hints().chain([format!(r#"(?i:{words}|key|token)[^A-Za-z"]*"\s*:"#)]))
+static TOKEN_HINTS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    ascii(SHAPES.iter().map(|(shape, loose)| loose.unwrap_or(shape).replace(r"\b", "")).chain([NEEDLESS_ESCAPE.into()]))
+});
+/// The words that a secret's name can end in, and the last three letters of each.
+static NAME_ENDS: LazyLock<(Vec<&str>, Vec<u32>)> = LazyLock::new(|| {
+    SECRET_WORDS.split(' ').chain(["key", "token"]).map(|word| (word, last_three(word.as_bytes()))).unzip()
 });
 
 /// Adds where tokens lie in decoded text, from `from` on.
@@ -80,9 +78,21 @@ pub fn may_hold_token(json: &[u8]) -> bool {
     TOKEN_HINTS.as_ref().is_none_or(|hints| hints.is_match(json))
 }
 
-/// `false` only if this JSON text holds neither a token nor a secret-like field.
+/// `false` only if this JSON text holds neither a token nor a secret-like field. One expression for both would have no
+/// literals to skip ahead to.
 pub fn may_hold_token_or_field(json: &[u8]) -> bool {
-    ARGUMENT_HINTS.as_ref().is_none_or(|hints| hints.is_match(json))
+    let (words, ends) = &*NAME_ENDS;
+    let may_be_secret = |colon: usize| {
+        let [key @ .., b'"'] = json[..colon].trim_ascii_end() else { return false };
+        let end = key.iter().rposition(|byte| byte.is_ascii_alphabetic() || *byte == b'"').map_or(0, |at| at + 1);
+        let ends_in = |word: &&str| key[end.saturating_sub(word.len())..end].eq_ignore_ascii_case(word.as_bytes());
+        ends.contains(&last_three(&key[..end])) && words.iter().any(ends_in)
+    };
+    may_hold_token(json) || memchr::memchr_iter(b':', json).any(may_be_secret)
+}
+
+fn last_three(word: &[u8]) -> u32 {
+    word.last_chunk().map_or(0, |&[a, b, c]| u32::from_le_bytes([a, b, c, 0]) | 0x20_2020)
 }
 
 /// Whether a field's name, in any of the usual spellings, says that its value is a secret.
