@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+use serde::de::value::{self, StrDeserializer};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -73,7 +75,7 @@ pub(super) fn outbox(state: &Path, quota: u64) -> Outbox {
         };
         file.write_all(line)?;
         open = Some((path, file));
-        if let Some((_, CaptureKind::ToolList, upstream)) = label(line) {
+        if let Some((_, _, upstream)) = label(line, |kind| kind == CaptureKind::ToolList) {
             lists.insert(upstream, line.to_vec());
         }
         Ok(())
@@ -95,18 +97,24 @@ fn start_file(folder: &Path, quota: u64, first: &[u8]) -> io::Result<(PathBuf, F
     Ok((path, file))
 }
 
-/// What a line holds, read without its body.
-fn label(line: &[u8]) -> Option<(CallId, CaptureKind, String)> {
-    let end = memchr::memmem::find(line, br#","masked":"#)?;
-    let Capture { id, kind, upstream, .. } =
-        serde_json::from_slice(&[&line[..end], br#","masked":false}"#].concat()).ok()?;
-    Some((id, kind, upstream))
+/// What a line holds, read without its body, if that is `wanted`.
+fn label(line: &[u8], wanted: impl Fn(CaptureKind) -> bool) -> Option<(CallId, CaptureKind, String)> {
+    // The id and the kind come first, and have no escapes.
+    let mut parts = line.splitn(9, |byte| *byte == b'"');
+    let (id, kind) = (str::from_utf8(parts.nth(3)?).ok()?, str::from_utf8(parts.nth(3)?).ok()?);
+    let kind =
+        CaptureKind::deserialize(StrDeserializer::<value::Error>::new(kind)).ok().filter(|kind| wanted(*kind))?;
+    let upstream = parts.next()?.strip_prefix(br#","upstream":"#)?;
+    let upstream = String::deserialize(&mut serde_json::Deserializer::from_slice(upstream)).ok()?;
+    Some((id.parse().ok()?, kind, upstream))
 }
 
 /// An index of what was captured; bodies stay on disk until they are asked for.
 #[derive(Default)]
 pub struct Captures {
     files: Vec<PathBuf>,
+    /// The file last read from, which most often has the next capture too.
+    open: Mutex<Option<(u32, File)>>,
     messages: HashMap<(CallId, CaptureKind), Place>,
     lists: HashMap<String, (CallId, Place)>,
 }
@@ -134,7 +142,7 @@ impl Captures {
                 }
                 let place = Place { file, length: length as u32, offset };
                 offset += length as u64;
-                match label(&line).filter(|(_, kind, _)| wanted(*kind)) {
+                match label(&line, &wanted) {
                     Some((id, CaptureKind::ToolList, upstream)) => {
                         let newest = captures.lists.entry(upstream).or_insert((id, place));
                         if id >= newest.0 {
@@ -162,7 +170,11 @@ impl Captures {
     }
 
     fn read(&self, place: Place) -> Option<Capture> {
-        let mut file = File::open(self.files.get(place.file as usize)?).ok()?;
+        let mut open = self.open.lock();
+        let (_, file) = match open.take().filter(|(file, _)| *file == place.file) {
+            Some(same) => open.insert(same),
+            None => open.insert((place.file, File::open(self.files.get(place.file as usize)?).ok()?)),
+        };
         let mut line = vec![0; place.length as usize];
         file.seek(SeekFrom::Start(place.offset)).and_then(|_| file.read_exact(&mut line)).ok()?;
         serde_json::from_slice(&line).ok()

@@ -49,17 +49,23 @@ impl Mock {
     /// would record them. Blocks.
     pub fn load(recording: &Recording, query: &Query, masker: Masker) -> io::Result<Self> {
         let (mut mock, mut upstream) = (Self { masker, ..Self::default() }, query.upstream.clone());
-        recording.exchanges(query, |exchange| {
-            if exchange.response.is_none() || exchange.call.own {
-                return Ok(());
-            }
-            let first = upstream.get_or_insert_with(|| exchange.call.upstream.clone());
-            if *first != exchange.call.upstream {
-                let names = format!("`{first}` and `{}`", exchange.call.upstream);
-                return Err(io::Error::other(format!("the recording has both {names}; choose one with --upstream")));
-            }
-            mock.add(&exchange)
-        })?;
+        recording.exchanges(
+            query,
+            |call| !call.own,
+            |exchange| {
+                if exchange.response.is_none() || exchange.call.own {
+                    return Ok(());
+                }
+                let first = upstream.get_or_insert_with(|| exchange.call.upstream.clone());
+                if *first != exchange.call.upstream {
+                    let names = format!("`{first}` and `{}`", exchange.call.upstream);
+                    return Err(io::Error::other(format!(
+                        "the recording has both {names}; choose one with --upstream"
+                    )));
+                }
+                mock.add(&exchange)
+            },
+        )?;
         let mut lists = recording.tool_lists()?;
         let list = match upstream {
             Some(upstream) => lists.remove(&upstream),

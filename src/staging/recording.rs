@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
@@ -78,21 +78,33 @@ impl Recording {
         }
     }
 
-    /// Visits the calls that match, oldest first.
-    pub fn exchanges(&self, query: &Query, mut visit: impl FnMut(Exchange) -> io::Result<()>) -> io::Result<()> {
+    /// Visits the calls that match, oldest first. Only those that are `wanted` need come with their captures.
+    pub fn exchanges(
+        &self,
+        query: &Query,
+        wanted: fn(&Row) -> bool,
+        mut visit: impl FnMut(Exchange) -> io::Result<()>,
+    ) -> io::Result<()> {
         match self {
             Self::File(path) => {
                 let (mut lines, offsets) = Lines::matching(path, query)?;
                 offsets.into_iter().try_for_each(|offset| lines.at(offset)?.map_or(Ok(()), &mut visit))
             }
             Self::Journal(log, state) => {
-                let captures = Captures::open(state, |kind| kind != CaptureKind::ToolList)?;
-                let exchange = |call: Row| {
+                let mut index = None;
+                let mut take = |call: Row| {
+                    if !wanted(&call) {
+                        return visit(Exchange { call, request: None, response: None });
+                    }
+                    let captures = match &index {
+                        Some(captures) => captures,
+                        None => index.insert(Captures::open(state, |kind| kind != CaptureKind::ToolList)?),
+                    };
                     let [request, response] =
                         [CaptureKind::Request, CaptureKind::Response].map(|kind| captures.get(call.id, kind)?.body);
-                    Exchange { call, request, response }
+                    visit(Exchange { call, request, response })
                 };
-                log.oldest_first(query, |entry| entry.into_call().map(exchange).map_or(Ok(()), &mut visit)).map(drop)
+                log.oldest_first(query, |entry| entry.into_call().map_or(Ok(()), &mut take)).map(drop)
             }
         }
     }
@@ -121,11 +133,15 @@ impl Recording {
         serde_json::to_writer(&mut *out, &Header { tidegate_capture: VERSION, tool_lists })?;
         out.write_all(b"\n")?;
         let mut count = 0;
-        self.exchanges(query, |exchange| {
-            count += 1;
-            serde_json::to_writer(&mut *out, &exchange)?;
-            out.write_all(b"\n")
-        })?;
+        self.exchanges(
+            query,
+            |_| true,
+            |exchange| {
+                count += 1;
+                serde_json::to_writer(&mut *out, &exchange)?;
+                out.write_all(b"\n")
+            },
+        )?;
         Ok(count)
     }
 }
@@ -186,7 +202,8 @@ impl<'a> Lines<'a> {
 
     fn at(&mut self, offset: u64) -> io::Result<Option<Exchange>> {
         if offset != self.offset {
-            self.offset = self.file.seek(SeekFrom::Start(offset))?;
+            self.file.seek_relative(offset as i64 - self.offset as i64)?;
+            self.offset = offset;
         }
         self.next()
     }

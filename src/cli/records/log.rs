@@ -211,7 +211,7 @@ async fn export(args: Export, context: &Context) -> anyhow::Result<ExitCode> {
             return recording.export(&query, &mut out);
         }
         let mut sheet = Sheet::new(out)?;
-        recording.exchanges(&query, |exchange| sheet.add(exchange.call))?;
+        recording.exchanges(&query, |_| false, |exchange| sheet.add(exchange.call))?;
         sheet.finish()
     };
     let count = blocking(move || selection::write_to(args.output.as_deref(), write)).await?;

@@ -10,7 +10,7 @@ use globset::{Glob, GlobSetBuilder};
 
 use super::selection::{self, Filter};
 use super::{blocking, status};
-use crate::audit::Query;
+use crate::audit::{Query, Row};
 use crate::auth;
 use crate::caller::Caller;
 use crate::cli::{Context, Probe, UpstreamArgs, output};
@@ -85,7 +85,7 @@ async fn by_policy(recording: Recording, query: Query, json: bool, context: &Con
     let (callers, config) = (keys.into_iter().map(caller).collect(), context.source(Overrides::default()).load()?);
     blocking(move || {
         let mut rejudge = Rejudge::new(&config.policy, callers, &recording.tool_lists()?);
-        Tally::of(&recording, &query, json, |exchange| Ok(rejudge.take(exchange)))
+        Tally::of(&recording, &query, json, |call| call.altered().is_some(), |exchange| Ok(rejudge.take(exchange)))
     })
     .await
 }
@@ -102,7 +102,7 @@ async fn to_server(
         let send = |params: &str| runtime.block_on(probe.request("tools/call", params)).map_err(io::Error::other);
         let tally = resend
             .check(&recording, &query)
-            .and_then(|()| Tally::of(&recording, &query, json, |exchange| resend.take(exchange, send)));
+            .and_then(|()| Tally::of(&recording, &query, json, |_| true, |exchange| resend.take(exchange, send)));
         runtime.block_on(probe.close());
         tally
     })
@@ -121,10 +121,12 @@ impl Tally {
         recording: &Recording,
         query: &Query,
         json: bool,
+        wanted: fn(&Row) -> bool,
         mut replay: impl FnMut(Exchange) -> io::Result<Option<Replayed>>,
     ) -> io::Result<Self> {
         let mut tally = Self::default();
-        recording.exchanges(query, |exchange| replay(exchange)?.map_or(Ok(()), |call| tally.add(&call, json)))?;
+        recording
+            .exchanges(query, wanted, |exchange| replay(exchange)?.map_or(Ok(()), |call| tally.add(&call, json)))?;
         Ok(tally)
     }
 
