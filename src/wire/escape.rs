@@ -213,23 +213,19 @@ impl Decoder {
             match self.within {
                 Within::Text if byte == b'\\' => self.within = Within::Backslash,
                 Within::Text => {
-                    let (plain, rest) = piece.split_at(1 + plain_run(rest));
                     self.finish(out);
-                    out.extend_from_slice(plain);
-                    piece = rest;
+                    let mut taken = decode_blocks(piece, out);
+                    if taken == 0 {
+                        taken = 1 + plain_run(rest);
+                        out.extend_from_slice(&piece[..taken]);
+                    }
+                    piece = &piece[taken..];
                     continue;
                 }
                 Within::Backslash if byte == b'u' => self.within = Within::Hex { digits: 0, unit: 0 },
                 Within::Backslash => {
                     self.finish(out);
-                    out.push(match byte {
-                        b'n' => b'\n',
-                        b'r' => b'\r',
-                        b't' => b'\t',
-                        b'b' => 0x08,
-                        b'f' => 0x0c,
-                        other => other,
-                    });
+                    out.push(UNESCAPED[usize::from(byte)]);
                     self.within = Within::Text;
                 }
                 Within::Hex { digits, unit } => {
@@ -264,6 +260,62 @@ impl Decoder {
             out.extend_from_slice(c.encode_utf8(&mut [0; 4]).as_bytes());
         }
     }
+}
+
+/// What each letter stands for after a backslash.
+const UNESCAPED: [u8; 256] = {
+    let (mut table, mut letter) = ([0; 256], 0);
+    while letter < table.len() {
+        table[letter] = match letter as u8 {
+            b'n' => b'\n',
+            b'r' => b'\r',
+            b't' => b'\t',
+            b'b' => 0x08,
+            b'f' => 0x0c,
+            other => other,
+        };
+        letter += 1;
+    }
+    table
+};
+
+/// Decodes as far as the first `\u` or nearly the end, and says how many bytes that took. It copies a whole stride
+/// for each stretch of text and takes back the excess, since a branch on the stretch's length can't be predicted.
+fn decode_blocks(piece: &[u8], out: &mut Vec<u8>) -> usize {
+    const STRIDE: usize = 64;
+    let mut at = 0;
+    while let Some(window) = piece[at..].first_chunk::<{ 2 * STRIDE + 1 }>() {
+        let mut copy = |from: usize, to: usize, then: Option<u8>| {
+            let length = out.len() + to - from;
+            out.extend_from_slice(&window[from..from + STRIDE]);
+            out.truncate(length);
+            out.extend(then);
+        };
+        let (mut slashes, mut from) = (backslashes(&window[..STRIDE]), 0);
+        while slashes != 0 {
+            let slash = slashes.trailing_zeros() as usize;
+            if window[slash + 1] == b'u' {
+                copy(from, slash, None);
+                return at + slash;
+            }
+            copy(from, slash, Some(UNESCAPED[usize::from(window[slash + 1])]));
+            (slashes, from) = (slashes & !(3 << slash), slash + 2);
+        }
+        copy(from, from.max(STRIDE), None);
+        at += from.max(STRIDE);
+    }
+    at
+}
+
+/// A bit for each of up to 64 bytes, set if it is a backslash.
+#[inline]
+fn backslashes(bytes: &[u8]) -> u64 {
+    const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+    bytes.as_chunks().0.iter().rev().fold(0, |bits, word| {
+        let other = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([b'\\'; 8]);
+        let same = !(((other & LOW_BITS) + LOW_BITS) | other | LOW_BITS);
+        bits << 8 | (same >> 7).wrapping_mul(0x0102_0408_1020_4080) >> 56
+    })
 }
 
 /// The decoded form of a whole string's inside.
