@@ -6,7 +6,7 @@ use rust_decimal::prelude::ToPrimitive;
 use crate::approval::Approval;
 use crate::caller::Caller;
 use crate::catalog::Tool;
-use crate::config::Config;
+use crate::config::{Config, Upstream};
 use crate::limit::Usage;
 use crate::policy::{Call, Charge, History, Target};
 use crate::store::Pin;
@@ -35,7 +35,7 @@ impl Circumstances {
         let Ok(arguments) = strict::value(arguments) else { return Vec::new() };
         let tool = self.tool.as_ref().and_then(|pin| Tool::parse(&pin.definition));
         let call = Call {
-            upstream: super::upstream_name(config, &approval.upstream),
+            upstream: Upstream::name_in(&approval.upstream),
             target: Target::Tool { name: &approval.tool, tool: tool.as_ref(), class: approval.class },
             arguments: &arguments,
             caller: &self.caller,

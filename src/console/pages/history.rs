@@ -1,12 +1,13 @@
 //! What the audit log says of the callers who are waiting.
 
+use std::cell::LazyCell;
 use std::io;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use crate::approval::Shown;
 use crate::audit::{self, CallId, Log, Query, Row};
-use crate::config::Config;
+use crate::config::{Config, Upstream};
 use crate::console::show;
 use crate::mcp::Outcome;
 use crate::staging::report::Group;
@@ -48,13 +49,14 @@ pub fn read(log: &Log, requests: &[Shown], config: &Config) -> io::Result<Vec<Hi
     let mut histories: Vec<_> = requests.iter().map(|request| (History::default(), digest(request))).collect();
     log.newest_first(&query, |entry| {
         let Some(call) = entry.into_call() else { return ControlFlow::Continue(()) };
+        let arguments = LazyCell::new(|| strict::digest(call.arguments_text()));
         for (Shown { approval, .. }, (history, digest)) in requests.iter().zip(&mut histories) {
             if call.key != approval.key || call.approval_id.as_ref() == Some(&approval.id) {
                 continue;
             }
-            let same_tool = call.tool.as_ref() == Some(&approval.tool)
-                && call.upstream == super::upstream_name(config, &approval.upstream);
-            history.add(&call, same_tool && *digest == Some(strict::digest(call.arguments_text())));
+            let same_tool =
+                call.tool.as_ref() == Some(&approval.tool) && call.upstream == Upstream::name_in(&approval.upstream);
+            history.add(&call, same_tool && *digest == Some(*arguments));
         }
         ControlFlow::Continue(())
     })?;

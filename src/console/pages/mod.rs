@@ -26,7 +26,6 @@ use super::session::{Base, Session};
 use super::{Console, MAX_BODY, Shared, show};
 use crate::approval::{Action, Reply, Who};
 use crate::caller::Role;
-use crate::config::Config;
 use crate::limit::Freeze;
 
 /// Performs an action whose reply is known to be of one kind.
@@ -121,11 +120,6 @@ fn html(page: &impl Template) -> Response {
 /// Draws a page that may be large, off the workers.
 async fn draw<T: Template>(page: impl FnOnce() -> T + Send + 'static) -> Result<Response> {
     tokio::task::spawn_blocking(move || html(&page())).await.map_err(Problem::unavailable)
-}
-
-/// What rules and the log call the upstream that approvals and pins know by `identity`.
-fn upstream_name<'a>(config: &'a Config, identity: &'a str) -> &'a str {
-    config.upstreams.values().find(|upstream| upstream.identity == identity).map_or(identity, |upstream| &upstream.name)
 }
 
 /// A form's field, unless it was left empty.

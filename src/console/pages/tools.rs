@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::{Frame, Visit, ask, assets, draw};
 use crate::approval::Action;
 use crate::catalog::{self, Class, Tool};
-use crate::config::Config;
+use crate::config::{Config, Upstream};
 use crate::console::arguments::Arguments;
 use crate::console::problem::Result;
 use crate::console::show;
@@ -74,7 +74,7 @@ pub async fn accept(Extension(visit): Extension<Visit>, Query(seen): Query<Seen>
 impl Listed {
     fn new(pin: Pin, config: &Config) -> Option<Self> {
         let tool = Tool::parse(&pin.definition)?;
-        let upstream = super::upstream_name(config, &pin.upstream);
+        let upstream = Upstream::name_in(&pin.upstream);
         let (class, reason) = config.policy.class_of(upstream, &pin.name, Some(&tool));
         let kept = config.policy.kept_class(upstream, &pin.name, class, pin.floor);
         let (class, reason) = match kept.filter(|_| pin.state != PinState::Accepted) {
