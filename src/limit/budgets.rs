@@ -8,7 +8,8 @@ use rust_decimal::Decimal;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
-use super::ledger::{self, Answer, Request, Reservation};
+use super::accounts::{self, Reservation};
+use super::ledger::{Answer, Request};
 use super::queue::Queue;
 use crate::policy::Charge;
 use crate::store::{Result, Store, args};
@@ -83,7 +84,7 @@ impl Budgets {
     pub fn refund(&self, reservation: Reservation) -> JoinHandle<()> {
         let store = self.store.clone();
         self.store.spawn(async move {
-            if let Err(error) = ledger::refund(&store, &reservation).await {
+            if let Err(error) = accounts::refund(&store, &reservation).await {
                 tracing::warn!(%error, "could not return an unsent call's amount to its budget");
             }
         })

@@ -1,25 +1,20 @@
-//! Budgets as rows: any number of requests decided in one transaction, as if one after another.
-//!
-//! A budget keeps its running sum, and its charges in at most [`SLOTS`] slices of the window. A slice comes back
-//! when its latest charge leaves the window, so an amount may return a thousandth of the window late, never early.
+//! Any number of requests for budget, decided in one transaction, as if one after another.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use rust_decimal::Decimal;
 
 use super::Over;
+use super::accounts::{self, Accounts, Entry, MAX_SCOPE_SHOWN, Reservation, history};
 use crate::policy::Charge;
-use crate::store::{Error, Result, Row, Store, Tally, Tx, args, later, row_id};
+use crate::store::{Error, Result, Tx, later, row_id};
 use crate::text;
 use crate::units::{Span, Time};
 
-const SLOTS: i64 = 1000;
 /// Amounts are rounded to this many places, which leaves room for exact sums of 16 digits before the point.
 const PLACES: u32 = 12;
 /// Different keys, groups or argument values with something spent, under one rule.
 pub(super) const MAX_SCOPES: i64 = 100_000;
-const MAX_SCOPE_SHOWN: usize = 256;
 
 /// One call's charges, each with the id of its budget.
 pub(super) struct Request {
@@ -32,33 +27,11 @@ pub(super) struct Request {
 /// What was taken, or else every budget in the way.
 pub(super) type Answer = Result<Result<Reservation, Vec<Over>>>;
 
-/// Amounts that are spent unless they are handed to [`Budgets::refund`](super::Budgets::refund).
-#[derive(Debug, Default)]
-pub struct Reservation(Vec<Entry>);
-
-#[derive(Debug)]
-struct Entry {
-    budget: String,
-    slot: i64,
-    amount: Decimal,
-}
-
 /// The budgets of one transaction, locked.
 struct Ledger<'a> {
-    accounts: BTreeMap<&'a str, Account>,
+    accounts: Accounts<'a>,
     /// By tally: how many budgets it has counted, and how many of them are new here and not yet charged.
     tallies: BTreeMap<String, (i64, i64)>,
-}
-
-struct Account {
-    window: Duration,
-    slot: i64,
-    used: Decimal,
-    /// What this transaction adds, which is part of `used`.
-    added: Option<Decimal>,
-    expires: Time,
-    /// Its rule's tally, if this transaction made the row.
-    opens: Option<String>,
 }
 
 impl Request {
@@ -119,19 +92,14 @@ impl<'a> Ledger<'a> {
                 named.insert(budget, charge);
             }
         }
-        let mut ledger = Self { accounts: BTreeMap::new(), tallies: BTreeMap::new() };
-        // Every transaction locks budgets in the same order.
-        for (budget, charge) in named {
-            let account = Account::lock(tx, budget, charge, now).await?;
-            if let Some(tally) = &account.opens {
-                ledger.tallies.entry(tally.clone()).or_default().1 += 1;
-            }
-            ledger.accounts.insert(budget, account);
+        let (accounts, mut tallies) = (accounts::lock(tx, &named, now).await?, BTreeMap::<_, (i64, i64)>::new());
+        for tally in accounts.values().filter_map(|account| account.opens.clone()) {
+            tallies.entry(tally).or_default().1 += 1;
         }
-        for (tally, (counted, unused)) in &mut ledger.tallies {
+        for (tally, (counted, unused)) in &mut tallies {
             *counted = tx.tally(tally, *unused, 0).await?.entries;
         }
-        Ok(ledger)
+        Ok(Self { accounts, tallies })
     }
 
     /// Makes all of the request's charges or none. Each budget in the way comes with its id.
@@ -169,52 +137,10 @@ impl<'a> Ledger<'a> {
     }
 
     async fn write(&self, tx: &mut Tx, now: Time) -> Result<()> {
-        for (budget, account) in &self.accounts {
-            account.write(tx, budget, now).await?;
-        }
+        accounts::write(tx, &self.accounts, now).await?;
         for (tally, (_, unused)) in self.tallies.iter().filter(|(_, (_, unused))| *unused > 0) {
             tx.tally(tally, -unused, 0).await?;
         }
-        Ok(())
-    }
-}
-
-impl Account {
-    /// Makes the row if there is none, and takes off it what has left the window.
-    async fn lock(tx: &mut Tx, budget: &str, charge: &Charge, now: Time) -> Result<Self> {
-        let window = i64::try_from(charge.window.as_micros()).unwrap_or(i64::MAX);
-        let (scope, tally) = (text::clip(&charge.scope, MAX_SCOPE_SHOWN), Tally::name("budgets", &charge.rule));
-        let sql = "INSERT INTO budgets VALUES ($1, $2, $3, '0', $4, $5, $6, 0) \
-                   ON CONFLICT (id) DO UPDATE SET most = $4, window_ms = $5 RETURNING used, expires";
-        let mut row = tx.row(sql, args![budget, &*charge.rule, &*scope, charge.max, window / 1000, tally]).await?;
-        let (mut used, expires): (Decimal, Time) = (row.take()?, row.take()?);
-        let sql = "DELETE FROM charges WHERE budget = $1 AND latest <= $2 RETURNING amount";
-        for mut row in tx.run(sql, args![budget, now.timestamp_micros().saturating_sub(window)]).await? {
-            used -= row.take::<Decimal>()?;
-        }
-        let slice = (window / SLOTS).max(1);
-        Ok(Self {
-            window: charge.window,
-            slot: now.timestamp_micros() / slice * slice,
-            used: used.max(Decimal::ZERO),
-            added: None,
-            expires,
-            opens: (expires == Time::UNIX_EPOCH).then_some(tally),
-        })
-    }
-
-    async fn write(&self, tx: &mut Tx, budget: &str, now: Time) -> Result<()> {
-        let mut expires = self.expires;
-        if let Some(added) = self.added {
-            let (before, latest) = slot_of(tx, budget, self.slot).await?.unwrap_or((Decimal::ZERO, now));
-            let sql = "INSERT INTO charges VALUES ($1, $2, $3, $4) \
-                       ON CONFLICT (budget, slot) DO UPDATE SET latest = $3, amount = $4";
-            tx.run(sql, args![budget, self.slot, latest.max(now), before.saturating_add(added)]).await?;
-            expires = expires.max(later(now, self.window));
-        } else if self.opens.is_some() {
-            return tx.run("DELETE FROM budgets WHERE id = $1", args![budget]).await.map(drop);
-        }
-        tx.run("UPDATE budgets SET used = $2, expires = $3 WHERE id = $1", args![budget, self.used, expires]).await?;
         Ok(())
     }
 }
@@ -232,17 +158,6 @@ fn over(charge: &Charge, used: Decimal) -> Over {
     }
 }
 
-async fn slot_of(tx: &mut Tx, budget: &str, slot: i64) -> Result<Option<(Decimal, Time)>> {
-    let sql = "SELECT amount, latest FROM charges WHERE budget = $1 AND slot = $2";
-    tx.one(sql, args![budget, slot]).await?.map(|mut row: Row| Ok((row.take()?, row.take()?))).transpose()
-}
-
-/// A budget's slices, the oldest first.
-async fn history(tx: &mut Tx, budget: &str) -> Result<Vec<(Decimal, Time)>> {
-    let rows = tx.run("SELECT amount, latest FROM charges WHERE budget = $1 ORDER BY latest", args![budget]).await?;
-    rows.into_iter().map(|mut row| Ok((row.take()?, row.take()?))).collect()
-}
-
 /// When enough will have come back for the amount to fit.
 fn returns(history: &[(Decimal, Time)], over: &Over) -> Option<Time> {
     let mut wanted = over.used.saturating_add(over.amount) - over.max;
@@ -251,22 +166,4 @@ fn returns(history: &[(Decimal, Time)], over: &Over) -> Option<Time> {
         wanted <= Decimal::ZERO
     });
     enough.map(|(_, latest)| later(*latest, over.window.0))
-}
-
-pub(super) async fn refund(store: &Store, reservation: &Reservation) -> Result<()> {
-    if reservation.0.is_empty() {
-        return Ok(());
-    }
-    let mut tx = store.write().await?;
-    for Entry { budget, slot, amount } in &reservation.0 {
-        let lock = "UPDATE budgets SET used = used WHERE id = $1 RETURNING used";
-        let Some(mut row) = tx.one(lock, args![*budget]).await? else { continue };
-        // A charge that has left the window has come back already.
-        let Some((charged, _)) = slot_of(&mut tx, budget, *slot).await? else { continue };
-        let (used, amount) = (row.take::<Decimal>()?, charged.min(*amount));
-        let sql = "UPDATE charges SET amount = $3 WHERE budget = $1 AND slot = $2";
-        tx.run(sql, args![*budget, *slot, charged - amount]).await?;
-        tx.run("UPDATE budgets SET used = $2 WHERE id = $1", args![*budget, used - amount]).await?;
-    }
-    tx.commit().await
 }

@@ -1,5 +1,6 @@
 //! How much a caller may do: rates, concurrency, budgets and freezes.
 
+mod accounts;
 mod budgets;
 mod freezes;
 mod ledger;
@@ -10,8 +11,8 @@ mod scopes;
 #[cfg(test)]
 mod tests;
 
+pub use accounts::Reservation;
 pub use budgets::{Budgets, Over, Usage};
 pub use freezes::{Freeze, Freezes, Scope, Stopped};
 pub(crate) use freezes::{SEEN_WITHIN, freeze, frozen, unfreeze};
-pub use ledger::Reservation;
 pub use limiter::{Limiter, Permit, Space};

@@ -12,7 +12,7 @@ use crate::store::{Error, QUEUE_TIMEOUT, Store};
 
 pub(super) const MAX_WAITING: usize = 10_000;
 /// A transaction takes no more requests once it has this many budgets, which keeps its locks brief.
-const MAX_BUDGETS: usize = 16;
+const MAX_BUDGETS: usize = 64;
 
 /// `None` while no task serves it.
 #[derive(Default)]

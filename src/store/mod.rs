@@ -6,6 +6,7 @@
 mod blobs;
 mod engine;
 mod history;
+mod many;
 mod migrate;
 mod mirror;
 mod pins;
@@ -34,6 +35,7 @@ use tokio_util::task::TaskTracker;
 
 pub use blobs::{Blob, MAX_CHUNK, Quota};
 pub use history::Mark;
+pub(crate) use many::{Many, Values};
 pub(crate) use mirror::{Mirror, Mirrored};
 pub use pins::{Observed, Pin, PinState, Seen};
 pub use signals::Topic;

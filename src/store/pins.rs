@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Result, Row, Store, Topic, Tx, args, json, row_id};
+use super::{Error, Many, Result, Row, Store, Topic, Tx, Values, args, json, row_id};
 use crate::catalog::Class;
 use crate::units::Time;
 
@@ -87,7 +87,7 @@ impl Store {
         let mut known = known(&mut tx, upstream).await?;
         let mut answers = HashMap::<&str, Observed>::new();
         let mut observed = Vec::with_capacity(tools.len());
-        let mut wrote = first_list;
+        let (mut wrote, mut new) = (first_list, Vec::new());
         for tool in tools {
             if let Some(first) = answers.get(tool.name) {
                 let floor = first.floor.max(tool.class);
@@ -97,7 +97,11 @@ impl Store {
             let id = Self::pin_id(upstream, tool.name);
             let (answer, stored) = match known.remove(&id) {
                 Some(known) => update(&mut tx, &id, tool, &known, now).await?,
-                None => (insert(&mut tx, &id, upstream, tool, first_list, now).await?, true),
+                None => {
+                    new.push(new_row(&id, upstream, tool, first_list, now)?);
+                    let state = if first_list { PinState::Accepted } else { PinState::New };
+                    (Observed { state, floor: tool.class, previous: None, appeared: !first_list }, true)
+                }
             };
             wrote |= stored;
             answers.insert(tool.name, Observed { previous: None, ..answer });
@@ -106,6 +110,7 @@ impl Store {
         if answers.len() > MAX_PINS_PER_UPSTREAM {
             return Err(Error::Full(format!("an upstream may have {MAX_PINS_PER_UPSTREAM} tools")));
         }
+        tx.run_many(&INSERT, &new).await?;
         // A tool that is gone stays remembered while there is room, so that leaving and returning hides no change.
         // One that was forgotten returns as new.
         let mut gone: Vec<_> = known.into_iter().collect();
@@ -180,14 +185,13 @@ async fn known(tx: &mut Tx, upstream: &str) -> Result<HashMap<String, Known>> {
     tx.run(sql, args![upstream]).await?.into_iter().map(read).collect()
 }
 
-async fn insert(tx: &mut Tx, id: &str, upstream: &str, tool: &Seen<'_>, accept: bool, now: Time) -> Result<Observed> {
-    let digest = tool.digest.as_slice();
+const INSERT: Many =
+    Many { start: "INSERT INTO pins VALUES ", each: "(?, ?, ?, ?, ?, ?, ?, ?, ?, 1, ?)", between: ", ", end: "" };
+
+fn new_row(id: &str, upstream: &str, tool: &Seen<'_>, accept: bool, now: Time) -> Result<Values> {
+    let (digest, class) = (tool.digest.as_slice(), json(&tool.class)?);
     let accepted = (accept.then_some(digest), accept.then_some(tool.definition));
-    let sql = "INSERT INTO pins VALUES ($1, $2, $3, $4, $5, $6, $6, $7, $8, 1, $9)";
-    let class = json(&tool.class)?;
-    tx.run(sql, args![id, upstream, tool.name, digest, tool.definition, class, accepted.0, accepted.1, now]).await?;
-    let state = if accept { PinState::Accepted } else { PinState::New };
-    Ok(Observed { state, floor: tool.class, previous: None, appeared: !accept })
+    Ok(Values::of(args![id, upstream, tool.name, digest, tool.definition, class, class, accepted.0, accepted.1, now]))
 }
 
 /// Also says whether anything was written.
