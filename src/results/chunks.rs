@@ -130,10 +130,6 @@ impl Chunks {
         Self { rest: Some(Box::new(Rest { body, lines, parts })), ..Self::one(Bytes::copy_from_slice(before)) }
     }
 
-    /// Whether every chunk has been taken.
-    pub fn is_done(&self) -> bool {
-        self.first.is_none() && self.rest.as_ref().is_none_or(|rest| rest.parts.is_empty())
-    }
 }
 
 impl Iterator for Chunks {

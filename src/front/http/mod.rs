@@ -17,6 +17,7 @@ pub(super) use self::body::Accepts;
 pub use self::body::Body;
 use self::callers::Callers;
 pub use self::callers::presented;
+use super::listen::Unread;
 use super::{Gateway, Listener, edge, sse};
 use crate::config::{Config, Upstream};
 use crate::gate::{Inbound, Mirror, Refusal, Reply, Verb, Visitor};
@@ -44,12 +45,16 @@ struct Arrival {
 /// Serves until the gateway drains and the open requests have ended.
 pub async fn serve(gateway: Arc<Gateway>, listener: Listener) {
     let front = Arc::new(Front { callers: Callers::new(), sse: sse::Sessions::default(), gateway: gateway.clone() });
-    let slow = gateway.clone();
-    let listener = listener.on_slow_sender(move |peer| {
-        let gateway = slow.clone();
+    let recorder = gateway.clone();
+    let listener = listener.on_unread(move |peer, unread| {
+        let gateway = recorder.clone();
         tokio::spawn(async move {
             let visitor = Visitor { key: "", peer: Some(peer.ip()), upstream: "", salvage: &Salvage::default() };
-            let refusal = Refusal::http(StatusCode::REQUEST_TIMEOUT, "its headers came too slowly");
+            let refusal = match unread {
+                Unread::TooSlow => Refusal::http(StatusCode::REQUEST_TIMEOUT, "its headers came too slowly"),
+                Unread::TooLarge => Refusal::http(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "its headers are too large or too many"),
+                Unread::NotHttp => Refusal::http(StatusCode::BAD_REQUEST, "it is not valid HTTP"),
+            };
             gateway.gate().turn_away(visitor, &refusal, &gateway.config()).await;
         });
     });

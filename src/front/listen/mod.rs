@@ -48,7 +48,15 @@ pub struct Listener {
 struct Settings {
     limits: Limits,
     tls: Option<TlsAcceptor>,
-    on_slow_sender: Box<dyn Fn(SocketAddr) + Send + Sync>,
+    on_unread: Box<dyn Fn(SocketAddr, Unread) + Send + Sync>,
+}
+
+/// Why a request was dropped before its headers had been read.
+#[derive(Clone, Copy)]
+pub enum Unread {
+    TooSlow,
+    TooLarge,
+    NotHttp,
 }
 
 impl Listener {
@@ -58,7 +66,7 @@ impl Listener {
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
-        let settings = Settings { limits: limits.clone(), tls, on_slow_sender: Box::new(|_| ()) };
+        let settings = Settings { limits: limits.clone(), tls, on_unread: Box::new(|_, _| ()) };
         Ok(Self { address: socket.local_addr()?, socket, settings })
     }
 
@@ -71,9 +79,9 @@ impl Listener {
         }
     }
 
-    /// Calls `report` for each peer that is dropped for trickling its headers.
-    pub fn on_slow_sender(mut self, report: impl Fn(SocketAddr) + Send + Sync + 'static) -> Self {
-        self.settings.on_slow_sender = Box::new(report);
+    /// Calls `report` for each request that no service gets to see.
+    pub fn on_unread(mut self, report: impl Fn(SocketAddr, Unread) + Send + Sync + 'static) -> Self {
+        self.settings.on_unread = Box::new(report);
         self
     }
 
@@ -149,17 +157,17 @@ async fn converse<S, B>(
     let mut connection = pin!(builder.serve_connection(TokioIo::new(activity.watch(stream)), service));
     let mut lapse = pin!(activity.lapse(&settings.limits));
     let mut stopping = pin!(stop.cancelled().then(|()| sleep(LAST_REQUEST)).fuse());
-    loop {
+    let unread = loop {
         tokio::select! {
             biased;
-            _ = &mut connection => return,
-            lapse = &mut lapse => {
-                if lapse == Lapse::SlowSender {
-                    (settings.on_slow_sender)(peer);
-                }
-                return;
+            ended = &mut connection => {
+                let error = ended.err().and_then(|error| error.downcast::<hyper::Error>().ok());
+                let error = error.filter(|error| error.is_parse());
+                break error.map(|error| if error.is_parse_too_large() { Unread::TooLarge } else { Unread::NotHttp });
             }
+            lapse = &mut lapse => break (lapse == Lapse::SlowSender).then_some(Unread::TooSlow),
             () = &mut stopping => connection.as_mut().graceful_shutdown(),
         }
-    }
+    };
+    unread.into_iter().for_each(|unread| (settings.on_unread)(peer, unread));
 }

@@ -126,3 +126,18 @@ async fn slow_senders_are_dropped_and_recorded() {
     }
     gateway.logged("malformed", 2).await;
 }
+
+#[tokio::test]
+async fn requests_that_are_not_readable_http_are_refused_and_recorded() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, "").await;
+    for (headers, status) in [("a: b\r\n".repeat(101), "431"), ("a b\r\n".into(), "400")] {
+        let mut socket = tokio::net::TcpStream::connect(gateway.url.split('/').nth(2).unwrap()).await.unwrap();
+        socket.write_all(format!("POST /mcp HTTP/1.1\r\n{headers}\r\n").as_bytes()).await.unwrap();
+        let mut reply = String::new();
+        tokio::time::timeout(PATIENCE, socket.read_to_string(&mut reply)).await.unwrap().unwrap();
+        assert_eq!(reply.split(' ').nth(1), Some(status), "{reply}");
+    }
+    let rows = format!("{:?}", gateway.logged("malformed", 2).await);
+    assert!(rows.contains("too large or too many") && rows.contains("not valid HTTP"), "{rows}");
+}
