@@ -90,7 +90,9 @@ impl Frame {
     }
 
     fn field(&self, wanted: &[u8]) -> Option<&str> {
-        str::from_utf8(self.lines().map(split).rfind(|(name, _)| *name == wanted)?.1).ok()
+        // The standard has an id with a NUL in it ignored.
+        let mut fields = self.lines().map(split).filter(|(name, value)| *name != b"id" || !value.contains(&0));
+        str::from_utf8(fields.rfind(|(name, _)| *name == wanted)?.1).ok()
     }
 }
 
