@@ -72,21 +72,9 @@ impl Meter {
             if at == piece.len() {
                 return Stop::More;
             }
-            at += self.blocks(&piece[at..]);
+            at += blocks(&piece[at..], &mut self.measure);
             stretch = size_of::<Block>();
         }
-    }
-
-    /// Passes whole blocks of the string, at one speed however many escapes they hold.
-    fn blocks(&mut self, piece: &[u8]) -> usize {
-        let mut at = 0;
-        while let Some(block) = piece[at..].first_chunk().filter(|block: &&Block| block[0] != b'"') {
-            let Some((taken, measure)) = simple_block(block).or_else(|| mixed_block(block)) else { break };
-            self.measure.bytes += measure.bytes;
-            self.measure.line_feeds += measure.line_feeds;
-            at += taken;
-        }
-        at
     }
 
     fn escaped(&mut self, byte: u8) -> bool {
@@ -119,8 +107,21 @@ impl Meter {
     }
 }
 
+/// Passes whole blocks of a string, at one speed however many escapes they hold.
+#[multiversion::multiversion(targets("x86_64+avx2"))]
+fn blocks(piece: &[u8], total: &mut Measure) -> usize {
+    let mut at = 0;
+    while let Some(block) = piece[at..].first_chunk().filter(|block: &&Block| block[0] != b'"') {
+        let Some((taken, measure)) = simple_block(block).or_else(|| mixed_block(block)) else { break };
+        total.bytes += measure.bytes;
+        total.line_feeds += measure.line_feeds;
+        at += taken;
+    }
+    at
+}
+
 /// How many bytes are passed and what they hold, unless the block has a closing quote, `\u` or three backslashes.
-#[inline]
+#[inline(always)]
 fn simple_block(block: &Block) -> Option<(usize, Measure)> {
     let (mut hard, mut escapes, mut line_feeds) = (0u8, (block[0] == b'\\') as u8, 0u8);
     let mut i = 1;
@@ -145,7 +146,7 @@ fn simple_block(block: &Block) -> Option<(usize, Measure)> {
 }
 
 /// The same, more slowly, unless it has a closing quote, five backslashes in a row, a surrogate or a `\u000X`.
-#[inline(never)]
+#[multiversion::multiversion(targets("x86_64+avx2"))]
 fn mixed_block(block: &Block) -> Option<(usize, Measure)> {
     let mut slashes = [false; BLOCK + 4];
     for i in 0..BLOCK {
@@ -182,18 +183,24 @@ fn mixed_block(block: &Block) -> Option<(usize, Measure)> {
 /// The number of bytes before the first quote or backslash.
 #[inline]
 pub(super) fn plain_run(bytes: &[u8]) -> usize {
+    run_above(0, bytes)
+}
+
+/// The same, but it also stops at a byte below `least`. Each step judges eight bytes as one number.
+#[inline(always)]
+fn run_above(least: u8, bytes: &[u8]) -> usize {
     const ONES: u64 = u64::from_ne_bytes([1; 8]);
+    let below = |word: u64, byte: u8| word.wrapping_sub(ONES * u64::from(byte)) & !word & (ONES << 7);
     let mut at = 0;
     while let Some(word) = bytes[at..].first_chunk() {
         let word = u64::from_le_bytes(*word);
-        let (quotes, slashes) = (word ^ (ONES * b'"' as u64), word ^ (ONES * b'\\' as u64));
-        let found = ((quotes.wrapping_sub(ONES) & !quotes) | (slashes.wrapping_sub(ONES) & !slashes)) & (ONES << 7);
+        let found = below(word ^ (ONES * b'"' as u64), 1) | below(word ^ (ONES * b'\\' as u64), 1) | below(word, least);
         if found != 0 {
             return at + found.trailing_zeros() as usize / 8;
         }
         at += 8;
     }
-    while at < bytes.len() && bytes[at] != b'"' && bytes[at] != b'\\' {
+    while at < bytes.len() && bytes[at] != b'"' && bytes[at] != b'\\' && bytes[at] >= least {
         at += 1;
     }
     at
@@ -332,7 +339,7 @@ pub fn decode(inside: &[u8]) -> std::borrow::Cow<'_, [u8]> {
 /// Appends `text` as the inside of a string.
 pub fn encode(mut text: &[u8], out: &mut Vec<u8>) {
     out.reserve(text.len());
-    while let Some(at) = text.iter().position(|byte| encoded_len(*byte) > 1) {
+    while let Some(at) = Some(run_above(b' ', text)).filter(|at| *at < text.len()) {
         out.extend_from_slice(&text[..at]);
         match text[at] {
             b'\n' => out.extend_from_slice(b"\\n"),
