@@ -129,7 +129,6 @@ impl Chunks {
         parts.extend((!after.is_empty()).then(|| ready(after)));
         Self { rest: Some(Box::new(Rest { body, lines, parts })), ..Self::one(Bytes::copy_from_slice(before)) }
     }
-
 }
 
 impl Iterator for Chunks {

@@ -18,7 +18,7 @@ pub const MAX_MESSAGE: u64 = 1 << 30;
 const SMALL: usize = 32 * 1024;
 /// One up to this size is too, while all of them together stay within the budget.
 const MEDIUM: usize = 256 * 1024;
-const MEMORY_BUDGET: u64 = 8 << 20;
+const MEMORY_BUDGET: u64 = 4 << 20;
 /// The budget when no file can be written, so that a full disk doesn't stop results from being cut and sent.
 const MEMORY_BUDGET_WITHOUT_DISK: u64 = 64 << 20;
 
@@ -110,7 +110,7 @@ impl Draft {
     fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let wanted = self.buffer.len() + bytes.len();
         let fits = match self.disk {
-            Disk::Unused => wanted <= SMALL || (wanted <= MEDIUM && self.reserve(wanted, MEMORY_BUDGET)),
+            Disk::Unused => wanted <= SMALL || (wanted <= MEDIUM && self.reserve_medium(wanted.next_power_of_two())),
             Disk::Open(_) => wanted <= SMALL,
             Disk::Failed(_) => self.reserve(wanted, MEMORY_BUDGET_WITHOUT_DISK),
         };
@@ -119,6 +119,13 @@ impl Draft {
         }
         self.buffer.extend_from_slice(bytes);
         Ok(())
+    }
+
+    /// In few sizes, since the allocator keeps blocks apart for each size that it has seen.
+    fn reserve_medium(&mut self, size: usize) -> bool {
+        let granted = self.reserve(size, MEMORY_BUDGET);
+        self.buffer.reserve_exact(if granted { size - self.buffer.len() } else { 0 });
+        granted
     }
 
     fn reserve(&mut self, bytes: usize, limit: u64) -> bool {

@@ -167,7 +167,13 @@ async fn medium_messages_go_to_disk_once_the_memory_budget_is_spent() {
     for _ in 0..60 {
         held.push(read().await);
     }
-    assert_eq!(held.iter().filter(|message| message.text().is_some()).count(), (8 << 20) / 200_000);
+    assert_eq!(held.iter().filter(|message| message.text().is_some()).count(), (4 << 20) / (256 << 10));
     held.clear();
     assert!(read().await.text().is_some());
+}
+
+#[tokio::test]
+async fn an_id_with_a_nul_is_ignored() {
+    let event = events(vec!["id: 1\nid: 2\0\ndata: {}\n\n".into()], Framing::Sse).await.remove(0).unwrap();
+    assert_eq!(event.frame.id(), Some("1"));
 }
