@@ -10,13 +10,10 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
-use http::Request;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
-use crate::wire::http1::{self, Body, Head, Step};
+use crate::wire::http1::{self, Body, Head, Request, Step};
 
-/// A body up to this size is copied behind its head, to go in one write.
-const ONE_WRITE: usize = 16 << 10;
 /// Reads grow while they fill their buffer, and shrink when they don't.
 const LEAST_READ: usize = 4 << 10;
 const MOST_READ: usize = 128 << 10;
@@ -53,14 +50,8 @@ impl Connection {
     }
 
     /// Queues a request, which [`Self::head`] then sends.
-    pub fn start(&mut self, request: Request<Bytes>) {
-        let (head, mut rest) = request.into_parts();
-        let mut first = Vec::with_capacity(512 + rest.len().min(ONE_WRITE));
-        http1::write_head(&head, rest.len(), &mut first);
-        if rest.len() <= ONE_WRITE {
-            first.extend_from_slice(&std::mem::take(&mut rest));
-        }
-        self.output = Some([first.into(), rest]);
+    pub fn start(&mut self, request: Request) {
+        self.output = Some(request.into_writes());
     }
 
     pub async fn head(&mut self) -> io::Result<Head> {
@@ -97,12 +88,13 @@ impl Connection {
         if self.input.is_empty() {
             self.input = Bytes::new();
         }
-        let mut buffer = Vec::with_capacity(self.input.len() + self.read_size);
+        // Few sizes of buffer, so that the allocator can use each one again.
+        let mut buffer = Vec::with_capacity(self.read_size.max((2 * self.input.len()).next_power_of_two()));
         buffer.extend_from_slice(&self.input);
         let read = ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut buffer))?;
-        self.read_size = match read {
-            _ if read >= self.read_size => MOST_READ.min(self.read_size * 4),
-            _ if read < self.read_size / 8 => LEAST_READ.max(self.read_size / 2),
+        self.read_size = match buffer.len() {
+            full if full >= self.read_size => MOST_READ.min(self.read_size * 4),
+            used if used < self.read_size / 8 => LEAST_READ.max(self.read_size / 2),
             _ => self.read_size,
         };
         self.input = buffer.into();

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header};
-use http_body_util::Full;
-use url::{Position, Url};
+use http::{HeaderMap, HeaderValue, Method, Response, header};
+use url::Url;
 
 use super::Pool;
+use super::http::{basic_headers, path_of};
 use crate::config::UpstreamTls;
 use crate::units::Size;
+use crate::wire::http1::Request;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 1 << 20;
@@ -47,15 +48,13 @@ async fn exchange(
     headers: HeaderMap,
     body: Option<Bytes>,
 ) -> Result<Response<Bytes>, String> {
-    let mut request = Request::builder()
-        .method(if body.is_some() { Method::POST } else { Method::GET })
-        .uri(&url[Position::BeforePath..Position::AfterQuery])
-        .header(header::HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(header::USER_AGENT, AGENT)
-        .header(header::ACCEPT_ENCODING, "identity")
-        .body(Full::new(body.unwrap_or_default()))
-        .map_err(|error| error.to_string())?;
-    request.headers_mut().extend(headers);
+    let method = if body.is_some() { Method::POST } else { Method::GET };
+    let mut request =
+        Request::new(&method, &path_of(url).ok_or("the URL's path is not valid")?, body.unwrap_or_default());
+    let mut all = basic_headers(url)?;
+    all.insert(header::USER_AGENT, AGENT);
+    all.extend(headers);
+    all.iter().for_each(|(name, value)| request.header(name, value));
     let pool = Pool::new(url, tls)?;
     let (head, mut body) = pool.send(request).await.map_err(|failure| failure.cause)?.into_parts();
     let mut reply = Vec::new();

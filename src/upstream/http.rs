@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri, header};
-use http_body_util::Full;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use url::{Position, Url};
 
 use super::oauth::Credential;
@@ -15,6 +15,7 @@ use crate::mcp::{Method, headers};
 use crate::redact::Masker;
 use crate::results::{Framing, Reader, Spool};
 use crate::text;
+use crate::wire::http1::Request;
 
 pub struct Http {
     url: Url,
@@ -29,13 +30,10 @@ pub struct Http {
 impl Http {
     pub fn new(remote: &Remote, spool: &Spool) -> Result<Self, String> {
         let url = remote.url.clone();
-        let host = url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| "the URL's host is not valid")?;
-        let mut headers = HeaderMap::from_iter([
-            (header::HOST, host),
-            (header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream")),
-            (header::ACCEPT_ENCODING, HeaderValue::from_static("identity")),
-        ]);
+        let mut headers = basic_headers(&url)?;
+        headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
         headers.extend(remote.headers.clone());
+        headers.remove(header::CONTENT_TYPE);
         Ok(Self {
             path: ArcSwap::from_pointee(path_of(&url).ok_or("the URL's path is not valid")?),
             pool: Pool::new(&url, &remote.tls)?,
@@ -50,7 +48,8 @@ impl Http {
         let method = cleared.method();
         let looks = method.is_list() || method.is_standing() || matches!(method, Method::Initialize | Method::Discover);
         let purpose = if looks { Purpose::Look } else { Purpose::Act };
-        let (head, body) = self.exchange(masker, purpose, || self.request(cleared)).await?.into_parts();
+        let request = |path: &Uri| request(&cleared.verb(), path, cleared.bytes(), cleared.headers(), &self.headers);
+        let (head, body) = self.exchange(masker, purpose, request).await?.into_parts();
         let status = head.status;
         let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
         let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
@@ -64,20 +63,14 @@ impl Http {
         passed: &HeaderMap,
         masker: &Masker,
     ) -> Result<http::Response<Body>, Failure> {
-        let request = || {
-            let mut request = Request::new(Full::from(post.map_or("", |(_, message)| message).to_owned()));
-            *request.uri_mut() = post.map_or_else(|| Uri::clone(&self.path.load()), |(endpoint, _)| endpoint.clone());
-            *request.headers_mut() = passed.clone();
-            request.headers_mut().extend(self.headers.clone());
-            if post.is_some() {
-                *request.method_mut() = http::Method::POST;
-                request.headers_mut().insert(header::CONTENT_TYPE, headers::JSON);
-            } else {
-                request.headers_mut().insert(header::ACCEPT, headers::EVENT_STREAM);
-            }
-            request
-        };
-        self.exchange(masker, if post.is_some() { Purpose::Post } else { Purpose::Look }, request).await
+        if let Some((endpoint, message)) = post {
+            let body = Bytes::copy_from_slice(message.as_bytes());
+            let post = |_: &Uri| request(&http::Method::POST, endpoint, body.clone(), passed, &self.headers);
+            return self.exchange(masker, Purpose::Post, post).await;
+        }
+        let mut own = self.headers.clone();
+        own.insert(header::ACCEPT, headers::EVENT_STREAM);
+        self.exchange(masker, Purpose::Look, |path| request(&http::Method::GET, path, Bytes::new(), passed, &own)).await
     }
 
     /// The path that `link` names, unless it leads to another origin.
@@ -89,19 +82,14 @@ impl Http {
         &self,
         masker: &Masker,
         purpose: Purpose,
-        request: impl Fn() -> Request<Full<bytes::Bytes>>,
+        request: impl Fn(&Uri) -> Request,
     ) -> Result<http::Response<Body>, Failure> {
-        let mut response = self.credential.send(&self.pool, masker, &request).await?;
+        let mut response = self.credential.send(&self.pool, masker, || request(&self.path.load())).await?;
         if response.status().is_redirection()
             && purpose != Purpose::Post
             && let Some(path) = self.follow(&response)
         {
-            let redirected = || {
-                let mut request = request();
-                *request.uri_mut() = path.clone();
-                request
-            };
-            response = Box::pin(self.credential.send(&self.pool, masker, redirected)).await?;
+            response = Box::pin(self.credential.send(&self.pool, masker, || request(&path))).await?;
         }
         let status = response.status();
         if matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
@@ -114,24 +102,6 @@ impl Http {
             return Err(Failure::in_doubt("it compressed its reply, though the gateway asked it not to"));
         }
         Ok(response)
-    }
-
-    fn request(&self, cleared: &Cleared) -> Request<Full<bytes::Bytes>> {
-        let mut request = Request::new(Full::new(cleared.bytes()));
-        *request.method_mut() = cleared.verb();
-        *request.uri_mut() = Uri::clone(&self.path.load());
-        let headers = request.headers_mut();
-        headers.reserve(self.headers.len() + 8);
-        for (name, value) in
-            cleared.headers().filter(|(name, _)| !self.headers.contains_key(*name)).chain(&self.headers)
-        {
-            headers.append(name, value.clone());
-        }
-        // Always ours: a caller's `charset` could make the upstream read other text than was judged.
-        if cleared.message().is_some() {
-            headers.insert(header::CONTENT_TYPE, headers::JSON);
-        }
-        request
     }
 
     /// Where to send the request again, if it was not acted on. Only this origin may see the credential.
@@ -180,6 +150,29 @@ fn location(response: &http::Response<Body>) -> Option<&str> {
     headers::text_of(response.headers(), &header::LOCATION)
 }
 
-fn path_of(url: &Url) -> Option<Uri> {
+/// The gateway's `own` headers replace any of the caller's that have the same name.
+fn request<'a>(
+    method: &http::Method,
+    path: &Uri,
+    body: Bytes,
+    passed: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+    own: &'a HeaderMap,
+) -> Request {
+    let mut request = Request::new(method, path, body);
+    let passed = passed.into_iter().filter(|(name, _)| own.keys().all(|own| own != *name));
+    own.iter().chain(passed).for_each(|(name, value)| request.header(name, value));
+    // Always ours: a caller's `charset` could make the upstream read other text than was judged.
+    if method == http::Method::POST {
+        request.header(&header::CONTENT_TYPE, &headers::JSON);
+    }
+    request
+}
+
+pub(super) fn basic_headers(url: &Url) -> Result<HeaderMap, &'static str> {
+    let host = url[Position::BeforeHost..Position::AfterPort].parse().map_err(|_| "the URL's host is not valid")?;
+    Ok(HeaderMap::from_iter([(header::HOST, host), (header::ACCEPT_ENCODING, HeaderValue::from_static("identity"))]))
+}
+
+pub(super) fn path_of(url: &Url) -> Option<Uri> {
     url[Position::BeforePath..Position::AfterQuery].parse().ok()
 }

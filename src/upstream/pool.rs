@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::Stream;
-use http::{Request, Response};
-use http_body_util::Full;
+use http::Response;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
@@ -19,6 +18,7 @@ use url::{Host, Url};
 use super::Failure;
 use super::connection::{Connection, Socket};
 use crate::config::UpstreamTls;
+use crate::wire::http1::Request;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Node and uvicorn close a connection after five idle seconds. One that closes under a request leaves the call in
@@ -59,13 +59,12 @@ impl Pool {
         Ok(Self { host, port: url.port_or_known_default().unwrap_or(80), tls, idle })
     }
 
-    /// Sends a request whose URI is a path and which has its `Host` header.
-    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Body>, Failure> {
+    pub async fn send(&self, request: Request) -> Result<Response<Body>, Failure> {
         let mut connection = match self.take_idle() {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await?,
         };
-        connection.start(request.map(|body| body.into_inner().unwrap_or_default()));
+        connection.start(request);
         let head =
             connection.head().await.map_err(|error| Failure::in_doubt(format!("the connection broke: {error}")))?;
         let mut response = Response::new(Body { connection: Some(connection), idle: Arc::downgrade(&self.idle) });

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use http::{Request, header};
+use http::{Method, header};
 use serde_json::{Value, json};
 use url::{Position, Url};
 
@@ -17,6 +17,7 @@ use crate::gate::Refusal;
 use crate::mcp::{headers, reply};
 use crate::results::{Framing, Kind, Reader, Spool};
 use crate::upstream::Pool;
+use crate::wire::http1::Request;
 
 pub struct Script {
     gateway: Arc<Gateway>,
@@ -89,11 +90,10 @@ impl Script {
     async fn call(&self, tool: &str, arguments: Value) -> anyhow::Result<Value> {
         let message =
             reply::request(Some("1"), "tools/call", &json!({ "name": tool, "arguments": arguments }).to_string());
-        let request = Request::post(self.url.path())
-            .header(header::HOST, &self.url[Position::BeforeHost..Position::AfterPort])
-            .header(header::AUTHORIZATION, format!("Bearer {}", self.key))
-            .header(header::ACCEPT, headers::JSON)
-            .body(message.into())?;
+        let mut request = Request::new(&Method::POST, &self.url.path().parse()?, message.into());
+        request.header(&header::HOST, &self.url[Position::BeforeHost..Position::AfterPort].parse()?);
+        request.header(&header::AUTHORIZATION, &format!("Bearer {}", self.key).parse()?);
+        request.header(&header::ACCEPT, &headers::JSON);
         let response =
             self.pool.send(request).await.map_err(|failure| anyhow::anyhow!(Refusal::from(failure).text(tool)))?;
         let event = Reader::new(response.into_body(), Framing::Whole, &Spool::default()).next().await.transpose()?;

@@ -66,13 +66,15 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         tokio::spawn(async move { gateway.follow_config(&source, std::future::pending).await });
     }
     // SIGHUP means here that the client's terminal has closed.
-    let stopped = async {
+    let stopped = async move {
         tokio::select! {
             () = stop.next() => {}
             () = reload.next() => {}
         }
     };
     let identity = Identity::new(laptop::user());
-    front::stdio::serve(gateway, identity, upstream, move |answer| guard.note_roots(answer), stopped).await;
+    // As a task: the runtime polls the sockets once more each time before it turns to its main future.
+    tokio::spawn(front::stdio::serve(gateway, identity, upstream, move |answer| guard.note_roots(answer), stopped))
+        .await?;
     Ok(ExitCode::SUCCESS)
 }

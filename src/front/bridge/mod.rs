@@ -24,6 +24,7 @@ use crate::config::Upstream;
 use crate::mcp::{Era, Method, meta};
 use crate::results::Message;
 use crate::wire::json::{self, Members};
+use crate::wire::strict;
 
 /// The most messages, and bytes of them, that wait for an earlier one. Past that the client is not read.
 const MAX_WAITING: usize = 1024;
@@ -170,11 +171,15 @@ impl Bridge {
 
 impl Glance {
     fn at(bytes: &[u8]) -> Self {
-        let envelope = simdutf8::basic::from_utf8(bytes).ok().and_then(Members::of).unwrap_or_default();
+        let (text, mut levels) = (simdutf8::basic::from_utf8(bytes).unwrap_or_default(), [None, None, None]);
+        // The gate will refuse a flawed message, whose id is then all that counts.
+        if strict::check_along(text, &["params", "_meta"], &mut levels).is_err() {
+            levels = [Members::of(text), None, None];
+        }
+        let [envelope, params, meta] = levels.map(Option::unwrap_or_default);
         let named = envelope.string("method").map(|name| Method::of(&name));
         let answers = envelope.get("result").or(envelope.get("error")).map(|_| Method::Response);
-        let param = |path: &[&str]| json::at(envelope.get("params")?, path);
-        let version = param(&["_meta", meta::VERSION]).and_then(json::string);
+        let version = meta.string(meta::VERSION);
         // An id is matched by its value, however it is escaped.
         let plain = |id: &str| json::string(id).map_or_else(|| id.to_owned(), |id| json::quote(&id));
         let id = named.and(envelope.get("id")).filter(|id| *id != "null").map(plain);
@@ -182,7 +187,7 @@ impl Glance {
             method: named.or(answers),
             era: version.map_or(Era::Legacy, |version| Era::of(&version)),
             cancels: (named == Some(Method::Cancelled) && id.is_none())
-                .then(|| param(&["requestId"]).map(plain))
+                .then(|| params.get("requestId").map(plain))
                 .flatten(),
             id,
         }

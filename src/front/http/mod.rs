@@ -52,7 +52,9 @@ pub async fn serve(gateway: Arc<Gateway>, listener: Listener) {
             let visitor = Visitor { key: "", peer: Some(peer.ip()), upstream: "", salvage: &Salvage::default() };
             let refusal = match unread {
                 Unread::TooSlow => Refusal::http(StatusCode::REQUEST_TIMEOUT, "its headers came too slowly"),
-                Unread::TooLarge => Refusal::http(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "its headers are too large or too many"),
+                Unread::TooLarge => {
+                    Refusal::http(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "its headers are too large or too many")
+                }
                 Unread::NotHttp => Refusal::http(StatusCode::BAD_REQUEST, "it is not valid HTTP"),
             };
             gateway.gate().turn_away(visitor, &refusal, &gateway.config()).await;

@@ -11,9 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwapOption;
-use bytes::Bytes;
-use http::{HeaderValue, Request, Response, StatusCode, header};
-use http_body_util::Full;
+use http::{HeaderValue, Response, StatusCode, header};
 use tokio::sync::Mutex;
 use url::{Position, Url};
 
@@ -26,6 +24,7 @@ use super::{Body, Failure, Pool};
 use crate::config::oauth::is_confidential;
 use crate::config::{Grant, Remote, UpstreamTls};
 use crate::redact::Masker;
+use crate::wire::http1::Request;
 
 /// Puts a current token on each request to one upstream, if it takes one.
 pub struct Credential(Option<Arc<Shared>>);
@@ -60,7 +59,7 @@ impl Credential {
         &self,
         pool: &Pool,
         masker: &Masker,
-        request: impl Fn() -> Request<Full<Bytes>>,
+        request: impl Fn() -> Request,
     ) -> Result<Response<Body>, Failure> {
         let Some(shared) = &self.0 else { return pool.send(request()).await };
         let mut held = shared.current();
@@ -109,10 +108,10 @@ impl Shared {
         saved
     }
 
-    fn sign(&self, mut request: Request<Full<Bytes>>, held: Option<&Held>, masker: &Masker) -> Request<Full<Bytes>> {
+    fn sign(&self, mut request: Request, held: Option<&Held>, masker: &Masker) -> Request {
         if let Some(held) = held {
             masker.hold(self.remote.url.as_str(), &held.secrets);
-            request.headers_mut().insert(header::AUTHORIZATION, held.header.clone());
+            request.header(&header::AUTHORIZATION, &held.header);
         }
         request
     }

@@ -6,12 +6,14 @@ mod tests;
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header, request};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use httparse::Status;
 
 /// The most bytes of a response's status line and headers, of a chunk's size line, or of the trailers.
 pub const MAX_HEAD: usize = 64 << 10;
 pub const MAX_HEADERS: usize = 100;
+/// A request's body up to this size is copied behind its head, to go in one write.
+const ONE_WRITE: usize = 16 << 10;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
@@ -53,20 +55,44 @@ pub enum Step {
     End,
 }
 
-/// Writes the head of a request whose URI is a path. The body's framing is never the caller's to choose.
-pub fn write_head(request: &request::Parts, length: usize, out: &mut Vec<u8>) {
-    let path = request.uri.path_and_query().map_or("/", |path| path.as_str());
-    let mut put = |parts: [&[u8]; 4]| parts.into_iter().for_each(|part| out.extend_from_slice(part));
-    put([request.method.as_str().as_bytes(), b" ", path.as_bytes(), b" HTTP/1.1\r\n"]);
-    for (name, value) in &request.headers {
+/// A request, already as the bytes to send.
+pub struct Request {
+    head: Vec<u8>,
+    body: Bytes,
+}
+
+impl Request {
+    /// Only the path and query of `target` are used. The caller adds `Host`.
+    pub fn new(method: &Method, target: &Uri, body: Bytes) -> Self {
+        let mut request = Self { head: Vec::with_capacity(512 + body.len().min(ONE_WRITE)), body };
+        let path = target.path_and_query().map_or("/", |path| path.as_str());
+        request.line([method.as_str().as_bytes(), b" ", path.as_bytes(), b" HTTP/1.1\r\n"]);
+        if !request.body.is_empty() || method == Method::POST {
+            let length = request.body.len();
+            request.line([b"content-length", b": ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
+        }
+        request
+    }
+
+    /// Adds a header, unless it is about the framing, which is never the caller's to choose.
+    pub fn header(&mut self, name: &HeaderName, value: &HeaderValue) {
         if !matches!(*name, header::CONTENT_LENGTH | header::TRANSFER_ENCODING | header::CONNECTION) {
-            put([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
+            self.line([name.as_str().as_bytes(), b": ", value.as_bytes(), b"\r\n"]);
         }
     }
-    if length > 0 || request.method == http::Method::POST {
-        put([b"content-length", b": ", itoa::Buffer::new().format(length).as_bytes(), b"\r\n"]);
+
+    pub fn into_writes(mut self) -> [Bytes; 2] {
+        self.head.extend_from_slice(b"\r\n");
+        if self.body.len() <= ONE_WRITE {
+            self.head.extend_from_slice(&std::mem::take(&mut self.body));
+        }
+        [self.head.into(), self.body]
     }
-    out.extend_from_slice(b"\r\n");
+
+    #[inline]
+    fn line(&mut self, parts: [&[u8]; 4]) {
+        parts.into_iter().for_each(|part| self.head.extend_from_slice(part));
+    }
 }
 
 /// Takes the final response's head from `input`, once all of it is there. Interim responses are dropped.

@@ -143,9 +143,9 @@ fn limits_are_exact() {
 
 #[test]
 fn a_request_is_framed_by_its_own_length_alone() {
-    let request = http::Request::post("/mcp?a=1").header("host", "h").header("content-length", "9");
-    let request = request.header("transfer-encoding", "chunked").body(()).unwrap();
-    let mut out = Vec::new();
-    write_head(&request.into_parts().0, 2, &mut out);
-    assert_eq!(str::from_utf8(&out).unwrap(), "POST /mcp?a=1 HTTP/1.1\r\nhost: h\r\ncontent-length: 2\r\n\r\n");
+    let mut request = Request::new(&Method::POST, &Uri::from_static("/mcp?a=1"), "{}".into());
+    for (name, value) in [("host", "h"), ("content-length", "9"), ("transfer-encoding", "chunked")] {
+        request.header(&name.parse().unwrap(), &value.parse().unwrap());
+    }
+    assert_eq!(request.into_writes().concat(), b"POST /mcp?a=1 HTTP/1.1\r\ncontent-length: 2\r\nhost: h\r\n\r\n{}");
 }
