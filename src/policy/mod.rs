@@ -51,6 +51,7 @@ pub struct Policy {
     /// Sorted by name, so that not even a tie depends on the order in which they were written.
     rules: Vec<Rule>,
     hides_any: bool,
+    recalls_any: bool,
     index: Index,
 }
 
@@ -72,7 +73,8 @@ impl Policy {
         }
         rules.sort_by(|a, b| a.name.cmp(&b.name));
         let hides_any = rules.iter().any(Rule::hides);
-        Ok(Self { default, classify, rules, hides_any, index: Index::default() })
+        let recalls_any = rules.iter().any(|rule| rule.recalls().next().is_some());
+        Ok(Self { default, classify, rules, hides_any, recalls_any, index: Index::default() })
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -143,12 +145,12 @@ impl Policy {
 
     /// How far back [`Call::history`] must reach to decide this call; `None` if no history is needed.
     pub fn history_window(&self, upstream: &str, name: &str, class: Class, caller: &Caller) -> Option<Duration> {
-        let rules = self.on_tool(upstream, name, class).filter(|rule| rule.covers(caller));
+        let rules = self.recalls_any.then(|| self.on_tool(upstream, name, class))?.filter(|rule| rule.covers(caller));
         rules.flat_map(Rule::recalls).map(|(_, within)| within).max()
     }
 
     /// How long calls of this tool must be stored for other rules to look back on; `None` if they need not be.
     pub fn remembers(&self, upstream: &str, name: &str) -> Option<Duration> {
-        self.about(upstream, name).remembered
+        self.recalls_any.then(|| self.about(upstream, name))?.remembered
     }
 }

@@ -38,7 +38,8 @@ pub enum Accepts {
 
 impl Accepts {
     pub fn of(headers: &HeaderMap) -> Self {
-        match text_of(headers, &header::ACCEPT).filter(|accept| !accept.contains('*')) {
+        let is_open = |accept: &str| accept == "application/json, text/event-stream" || accept.contains('*');
+        match text_of(headers, &header::ACCEPT).filter(|accept| !is_open(accept)) {
             Some(accept) => match (accept.contains("application/json"), accept.contains("text/event-stream")) {
                 (true, false) => Self::Json,
                 (false, true) => Self::Stream,

@@ -217,6 +217,11 @@ async fn read(incoming: &mut Incoming, arrival: &mut Arrival, limit: usize, conf
         arrival.body_is_whole = true;
         Ok(())
     };
+    let mut reading = std::pin::pin!(reading);
+    // Most bodies come with their headers, and need no timer.
+    if let Some(read) = futures_util::FutureExt::now_or_never(&mut reading) {
+        return read;
+    }
     let time = config.file.limits.body_timeout;
     let too_slow =
         |_| Refusal::http(StatusCode::REQUEST_TIMEOUT, format!("its body took longer than {time} to arrive"));

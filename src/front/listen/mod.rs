@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -155,8 +156,10 @@ async fn converse<S, B>(
     builder.http1().max_buf_size(BUFFER).header_read_timeout(None);
     builder.http2().max_concurrent_streams(STREAMS_PER_CONNECTION).max_header_list_size(BUFFER as u32);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(activity.watch(stream)), service));
-    let mut lapse = pin!(activity.lapse(&settings.limits));
-    let mut stopping = pin!(stop.cancelled().then(|()| sleep(LAST_REQUEST)).fuse());
+    let lapse = pin!(activity.lapse(&settings.limits).map(Some));
+    let stopping = pin!(stop.cancelled().then(|()| sleep(LAST_REQUEST)).map(|()| None));
+    // In a set they are polled when they wake, and not whenever the connection does.
+    let mut alarms = FuturesUnordered::from_iter([lapse.left_future(), stopping.right_future()]);
     let unread = loop {
         tokio::select! {
             biased;
@@ -165,8 +168,10 @@ async fn converse<S, B>(
                 let error = error.filter(|error| error.is_parse());
                 break error.map(|error| if error.is_parse_too_large() { Unread::TooLarge } else { Unread::NotHttp });
             }
-            lapse = &mut lapse => break (lapse == Lapse::SlowSender).then_some(Unread::TooSlow),
-            () = &mut stopping => connection.as_mut().graceful_shutdown(),
+            Some(alarm) = alarms.next() => match alarm {
+                Some(lapse) => break (lapse == Lapse::SlowSender).then_some(Unread::TooSlow),
+                None => connection.as_mut().graceful_shutdown(),
+            },
         }
     };
     unread.into_iter().for_each(|unread| (settings.on_unread)(peer, unread));
