@@ -56,6 +56,7 @@ impl Frame {
     /// Writes every field and comment but the data, with `id` in place of the event's own.
     pub fn write_fields(&self, id: Option<&str>, out: &mut Vec<u8>) {
         for line in self.lines().filter(|line| !matches!((split(line).0, id), (b"data", _) | (b"id", Some(_)))) {
+            out.extend_from_slice(guard(line));
             out.extend_from_slice(line);
             out.push(b'\n');
         }
@@ -72,6 +73,7 @@ impl Frame {
         for line in self.lines().filter(|line| split(line).0 != b"data") {
             let edited = edit(line);
             changed |= edited.is_some();
+            frame.bytes.extend_from_slice(guard(line));
             frame.bytes.extend_from_slice(edited.as_deref().unwrap_or(line));
             frame.bytes.push(b'\n');
         }
@@ -94,6 +96,12 @@ impl Frame {
         let mut fields = self.lines().map(split).filter(|(name, value)| *name != b"id" || !value.contains(&0));
         str::from_utf8(fields.rfind(|(name, _)| *name == wanted)?.1).ok()
     }
+}
+
+/// A line that starts with a byte order mark means nothing, unless rewriting moves it to the head of a stream, where
+/// it could be data that was never shaped. So it is written as a comment.
+fn guard(line: &[u8]) -> &'static [u8] {
+    if line.starts_with(BOM) { b":" } else { b"" }
 }
 
 fn split(line: &[u8]) -> (&[u8], &[u8]) {

@@ -89,6 +89,15 @@ async fn odd_but_valid_streams_pass_unchanged() {
 }
 
 #[tokio::test]
+async fn rewriting_an_event_turns_no_ignored_line_into_data() {
+    let read = async |stream: Vec<u8>| events(vec![stream.into()], Framing::Sse).await.remove(0).unwrap();
+    let event = read("data: 1\n\u{feff}data: 2\n\n".into()).await;
+    let edited = event.frame.edited(|line| Some(line.to_vec())).unwrap();
+    assert_eq!(data(&read(edited.bytes().to_vec()).await), None);
+    assert_eq!(data(&read(join(event.into_sse(Some("sealed")))).await).unwrap(), "1");
+}
+
+#[tokio::test]
 async fn a_small_event_is_not_copied() {
     let chunk = Bytes::from("event: message\r\ndata: {\"id\":1,\"result\":{}}\r\n\r\n");
     let event = events(vec![chunk.clone()], Framing::Sse).await.remove(0).unwrap();
