@@ -10,7 +10,7 @@ const USED: &str = "link/used.txt";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={USED}");
-    let var = |name| env::var(name).unwrap_or_default();
+    let var = |name: &str| env::var(name).unwrap_or_default();
     // Rust's own choices on Linux, LLD and GNU ld, read such a script. Some other linkers don't.
     let other_linker = ["RUSTC_LINKER", "MOLD_PATH"].iter().any(|name| !var(name).is_empty())
         || ["link-arg", "linker"].iter().any(|flag| var("CARGO_ENCODED_RUSTFLAGS").contains(flag));
