@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{clients, open_browser};
+use crate::approval::State;
 use crate::config::parse_address;
 use crate::console;
 use crate::front::{Gateway, Listener};
@@ -19,6 +20,10 @@ const ELSEWHERE: &str = "console-address";
 const TAKEOVER: Duration = Duration::from_millis(500);
 /// A retry waits on the same approval, and should not open its page again.
 const REMEMBERED_APPROVALS: usize = 256;
+/// While this many approvals have a tab and no decision, further ones share the inbox.
+const MAX_TABS: usize = 3;
+/// The least time between two openings of the inbox, which keeps itself up to date.
+const INBOX_PAUSE: Duration = Duration::from_secs(60);
 
 enum Console {
     Unneeded,
@@ -29,12 +34,15 @@ enum Console {
 struct Usher {
     gateway: Arc<Gateway>,
     console: Console,
+    /// The approvals that got a tab, and were undecided at the last look.
+    tabs: Vec<String>,
+    inbox_opened: Option<Instant>,
 }
 
 /// Opens the page of each approval that the client can't ask about. No port is touched before the first.
 pub fn open_approvals(gateway: Arc<Gateway>) -> impl Future<Output = ()> {
     let (mut unasked, mut opened) = (gateway.unasked(), VecDeque::new());
-    let mut usher = Usher { gateway, console: Console::Unneeded };
+    let mut usher = Usher { gateway, console: Console::Unneeded, tabs: Vec::new(), inbox_opened: None };
     async move {
         loop {
             let approval = match usher.console {
@@ -70,13 +78,34 @@ pub fn moved_console(state: &Path) -> Option<SocketAddr> {
 impl Usher {
     async fn open(&mut self, approval: &str) -> anyhow::Result<()> {
         self.find().await?;
-        let (gate, config) = (self.gateway.gate(), self.gateway.config());
+        let config = self.gateway.config();
         anyhow::ensure!(
             config.file.admin_url.is_none(),
             "`admin_url` names a console that this process can't vouch for"
         );
-        let link = console::link(&gate.seal, &gate.console_url(&config), &format!("/approvals/{approval}"))?;
+        let Some(page) = self.page_for(approval).await else { return Ok(()) };
+        let gate = self.gateway.gate();
+        let link = console::link(&gate.seal, &gate.console_url(&config), &page)?;
         Ok(open_browser(&link)?)
+    }
+
+    /// `None` if the user has tabs enough.
+    async fn page_for(&mut self, approval: &str) -> Option<String> {
+        for id in std::mem::take(&mut self.tabs) {
+            let shown = self.gateway.gate().desk.show(&id, chrono::Utc::now()).await;
+            if shown.map_or(true, |shown| shown.is_some_and(|shown| shown.approval.state == State::Pending)) {
+                self.tabs.push(id);
+            }
+        }
+        if self.tabs.len() < MAX_TABS {
+            self.tabs.push(approval.to_owned());
+            return Some(format!("/approvals/{approval}"));
+        }
+        if self.inbox_opened.is_some_and(|at| at.elapsed() < INBOX_PAUSE) {
+            return None;
+        }
+        self.inbox_opened = Some(Instant::now());
+        Some("/".into())
     }
 
     /// A link signs its holder in, so it may lead only to a port that is ours or proves that it shares our state.

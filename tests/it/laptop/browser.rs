@@ -58,3 +58,29 @@ async fn no_link_leads_to_a_port_that_something_else_holds() {
         assert!(gateway.ok(&["console", "-c", "taken.yaml"]).await.contains(link.authority()));
     }
 }
+
+#[tokio::test]
+async fn a_flood_of_held_calls_opens_few_tabs_and_a_decision_frees_one() {
+    let (gateway, upstream) = (with_browser(), Upstream::start().await);
+    let mut line = Line::run(&gateway, Era::Modern, &["-c", "tidegate.yaml", "--upstream", &upstream.url]);
+    let opened = async |count: usize| {
+        eventually("the browser opens", async || {
+            fs::read_to_string(gateway.path("opened")).ok().filter(|links| links.lines().count() >= count)
+        })
+        .await
+    };
+    for number in 0..12 {
+        line.start_call("delete_note", json!({ "number": number })).await;
+    }
+    for _ in 0..12 {
+        assert_eq!(line.reply().await.outcome(), "pending");
+    }
+    let links = opened(4).await;
+    let with_tab: Vec<_> = links.lines().filter_map(|link| link.split("approvals%2F").nth(1)).collect();
+    assert_eq!((links.lines().count(), with_tab.len()), (4, 3), "{links}");
+
+    gateway.ok(&["approvals", "deny", with_tab[0]]).await;
+    let next = line.call("delete_note", json!({ "number": 12 })).await;
+    let links = opened(5).await;
+    assert!(links.lines().nth(4).unwrap().ends_with(next.refusal()["approval_id"].as_str().unwrap()), "{links}");
+}
