@@ -10,6 +10,9 @@ use crate::redact::{MASK, Masker};
 /// A part of a URL's path that is longer than this may be a token.
 const LONGEST_PLAIN_SEGMENT: usize = 19;
 
+/// Text beside a variable that is longer than `Bearer ` may be a secret itself.
+const LONGEST_PLAIN_AFFIX: usize = 7;
+
 /// A setting with a quoted value, in JSON or TOML: its name, what parts it from the value, and the value.
 static SETTING: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"([\w.-]+)(["']?[ \t]*[:=][ \t]*)("(?:[^"\\\n]|\\.)+"|'[^'\n]+')"#).ok());
@@ -34,7 +37,9 @@ pub(super) fn among<'a>(command: &[&str], url: Option<&'a str>, values: impl Ite
 
 /// `diff` without `secrets`, known token shapes or the value of any setting that is named like a secret.
 pub(super) fn masked(diff: &str, secrets: &[String]) -> String {
-    let hide = |setting: &Captures<'_>| match names_a_secret(&setting[1]) && !is_reference(&setting[3]) {
+    let hide = |setting: &Captures<'_>| match names_a_secret(&setting[1])
+        && !is_reference(setting[3].trim_matches(['"', '\'']))
+    {
         true => format!("{}{}\"{MASK}\"", &setting[1], &setting[2]),
         false => setting[0].to_owned(),
     };
@@ -46,7 +51,10 @@ fn long_segments(url: &str) -> impl Iterator<Item = &str> {
     url.split('/').skip(3).filter(|part| part.len() > LONGEST_PLAIN_SEGMENT)
 }
 
-/// Whether a value only says where its secret is. A fallback may be the secret itself.
+/// Whether a value only says where its secret is. A fallback may be the secret itself, and so may any text but a path.
 fn is_reference(value: &str) -> bool {
-    value.contains("${") && !value.contains(":-")
+    let Some((before, rest)) = value.split_once("${").filter(|_| !value.contains(":-")) else { return false };
+    let after = rest.split("${").map(|part| part.split_once('}').map_or(part, |(_, after)| after));
+    let beside: String = [before].into_iter().chain(after).collect();
+    beside.len() <= LONGEST_PLAIN_AFFIX || beside.starts_with('/')
 }

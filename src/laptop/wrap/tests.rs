@@ -186,6 +186,7 @@ fn no_secret_shows_in_a_diff_or_an_error() {
         "path": { "url": "https://example.com/hush-0002-0123456789abcdef/mcp" },
         "flags": { "command": "x", "args": ["--api-key", "hush-0003", "-H", "Authorization: Bearer hush-0004"] },
         "env": { "command": "x", "env": { "A_SECRET": "/hush", "B": "${B:-hush-0005}", "C_TOKEN": "${SHOWN}" } },
+        "mixed": { "command": "x", "env": { "D": "user:hush-0006@${HOST}", "E": "${HOME}/${SHOWN}/of/a/path" } },
         "oauth": { "url": "https://example.com", "oauth": { "clientSecret": "hush" } },
         "header": { "url": "https://example.com", "headers": { "X-Key": "hush" } },
     }});
@@ -200,6 +201,7 @@ fn no_secret_shows_in_a_diff_or_an_error() {
             let diff = rewrite.diff();
             assert!(!diff.contains("hush") && diff.contains("\"--name\""), "{diff}");
             assert!(name == "b.json" || diff.contains("${SHOWN}"), "{diff}");
+            assert!(name != "a.json" || diff.contains("/of/a/path"), "{diff}");
             rewrite.write().unwrap();
         }
     }
