@@ -12,6 +12,7 @@ use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 
+use crate::mcp::headers;
 use crate::wire::http1::{self, Body, Head, Request, Step};
 
 /// Reads grow while they fill their buffer, and shrink when they don't.
@@ -60,7 +61,15 @@ impl Connection {
                 return Err(io::Error::other("it was closed before a reply"));
             }
             if let Some(head) = http1::read_head(&mut self.input).map_err(io::Error::other)? {
-                (self.body, self.persists) = (head.body, self.persists && head.persists);
+                (self.body, self.persists) = (head.body, head.persists);
+                // A success before the request's end is only a promise, and its reply may never be read on.
+                if self.output.is_some()
+                    && head.status.is_success()
+                    && !headers::is_type(&head.headers, &headers::EVENT_STREAM)
+                {
+                    poll_fn(|cx| self.poll_write(cx)).await?;
+                    self.output = None;
+                }
                 return Ok(head);
             }
         }
@@ -80,9 +89,9 @@ impl Connection {
 
     /// Adds to the input, having written what can be. Gives 0 once the server has closed.
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(written) = self.poll_write(cx) {
-            // A server that refuses a request may close on it. Its reply, or else the read's error, says more.
-            (self.output, self.persists) = (None, self.persists && written.is_ok());
+        // A server that refuses a request may close on it. Its reply, or else the read's error, says more.
+        if let Poll::Ready(Ok(())) = self.poll_write(cx) {
+            self.output = None;
         }
         // An empty slice would still keep the last buffer.
         if self.input.is_empty() {
@@ -91,7 +100,11 @@ impl Connection {
         // Few sizes of buffer, so that the allocator can use each one again.
         let mut buffer = Vec::with_capacity(self.read_size.max((2 * self.input.len()).next_power_of_two()));
         buffer.extend_from_slice(&self.input);
-        let read = ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut buffer))?;
+        let read = match ready!(tokio_util::io::poll_read_buf(Pin::new(&mut self.socket), cx, &mut buffer)) {
+            // Many servers close TLS without saying so. A body that this cuts short is no whole JSON value or event.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => 0,
+            read => read?,
+        };
         self.read_size = match buffer.len() {
             full if full >= self.read_size => MOST_READ.min(self.read_size * 4),
             used if used < self.read_size / 8 => LEAST_READ.max(self.read_size / 2),

@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::gateway::connections::{Wire, large, ping};
 use crate::harness::{Client, Era, Events, Gateway, PATIENCE, Upstream, eventually, text_result};
 
 struct Authority(CertifiedIssuer<'static, KeyPair>);
@@ -44,8 +45,8 @@ impl Authority {
         client
     }
 
-    /// The URL of a TLS door to `upstream` that demands a client certificate from this authority.
-    async fn guard(&self, upstream: &Upstream) -> String {
+    /// It demands a client certificate from this authority.
+    fn acceptor(&self) -> tokio_rustls::TlsAcceptor {
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let (cert, key) = self.issue();
@@ -56,7 +57,12 @@ impl Authority {
             .unwrap()
             .with_client_cert_verifier(clients.build().unwrap())
             .with_single_cert(vec![cert.der().clone()], key.serialize_der().try_into().unwrap());
-        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
+        Arc::new(config.unwrap()).into()
+    }
+
+    /// The URL of a TLS door to `upstream`.
+    async fn guard(&self, upstream: &Upstream) -> String {
+        let acceptor = self.acceptor();
         let (listener, behind) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), address(&upstream.url));
         let url = format!("https://{}/mcp", listener.local_addr().unwrap());
         tokio::spawn(async move {
@@ -151,6 +157,22 @@ async fn an_upstream_may_have_a_private_ca_and_demand_a_client_certificate() {
     assert_eq!(ping("anonymous").await.outcome(), "upstream_failed");
     assert!(upstream.seen("POST").is_empty());
     assert_eq!(ping("whole").await.outcome(), "ok");
+}
+
+#[tokio::test]
+async fn an_upstream_may_close_tls_without_saying_so_but_not_within_a_message() {
+    let (listener, authority) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Authority::new("private"));
+    let url = format!("https://{}/mcp", listener.local_addr().unwrap());
+    let app = json!({ "url": url, "tls": { "ca": "ca.pem", "cert": "cert.pem", "key": "key.pem" } });
+    let gateway = start(&format!("upstreams: {{ app: {app} }}"), &authority).await;
+    for (params, missing, outcome) in [(large(), 0, "ok"), (json!({}), 1, "upstream_failed")] {
+        let asked = ping(&gateway, params);
+        let mut wire = Wire::new(authority.acceptor().accept(listener.accept().await.unwrap().0).await.unwrap());
+        let answer = wire.request().await;
+        wire.say(&format!("HTTP/1.0 200 OK\r\n\r\n{}", &answer[..answer.len() - missing])).await;
+        drop(wire);
+        assert_eq!(asked.await.unwrap().outcome(), outcome);
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 mod asking;
 mod config;
+pub mod connections;
 mod failures;
 mod first_run;
 mod ownership;
