@@ -1,6 +1,5 @@
 //! Rules in, `Decision` out. Nothing here does I/O: the time and the caller's history are arguments.
 
-mod builtins;
 mod call;
 mod cases;
 mod condition;

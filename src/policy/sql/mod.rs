@@ -1,5 +1,8 @@
 //! What a SQL string would do. The database is not known, so every dialect's reading counts.
 
+mod builtins;
+mod fields;
+
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
@@ -8,7 +11,7 @@ use sqlparser::dialect::{Dialect, MsSqlDialect, MySqlDialect, PostgreSqlDialect,
 use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use super::builtins;
+use self::fields::Source;
 use crate::text;
 
 const MAX_SQL_BYTES: usize = 64 << 10;
@@ -29,6 +32,8 @@ pub(super) struct Sql {
     pub unbounded: bool,
     /// The first function in it that is not known only to read.
     calls: Option<String>,
+    /// The functions in `FROM`, in the reading at hand.
+    sources: Vec<Source>,
 }
 
 impl Sql {
@@ -58,6 +63,9 @@ impl Sql {
                 Ok(statements) => {
                     sql.statements = sql.statements.max(statements.len());
                     let _ = statements.visit(&mut sql);
+                    if let Some(name) = fields::called_on(&std::mem::take(&mut sql.sources), &statements) {
+                        sql.note_function(name);
+                    }
                 }
                 Err(_) => unparsed = unparsed.max(parts),
             }
@@ -85,7 +93,7 @@ impl Sql {
         }
     }
 
-    fn note_function(&mut self, name: &ObjectName) {
+    fn note_function(&mut self, name: impl ToString) {
         // With its quotes and its schema, since either can make a built-in's name that of a stored function.
         let name = name.to_string().to_ascii_lowercase();
         if !builtins::only_reads(name.strip_prefix("pg_catalog.").unwrap_or(&name)) {
@@ -190,6 +198,7 @@ impl Visitor for Sql {
         if let ast::TableFactor::Function { name, .. } | ast::TableFactor::Table { name, args: Some(_), .. } = factor {
             self.note_function(name);
         }
+        self.sources.extend(Source::of(factor));
         ControlFlow::Continue(())
     }
 
@@ -197,6 +206,7 @@ impl Visitor for Sql {
         if let Expr::Function(function) = expr {
             self.note_function(&function.name);
         }
+        fields::of_values(expr).for_each(|name| self.note_function(name));
         ControlFlow::Continue(())
     }
 }
