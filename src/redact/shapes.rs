@@ -86,7 +86,10 @@ pub fn may_hold_token_or_field(json: &[u8]) -> bool {
         let [key @ .., b'"'] = json[..colon].trim_ascii_end() else { return false };
         let end = key.iter().rposition(|byte| byte.is_ascii_alphabetic() || *byte == b'"').map_or(0, |at| at + 1);
         let ends_in = |word: &&str| key[end.saturating_sub(word.len())..end].eq_ignore_ascii_case(word.as_bytes());
-        ends.contains(&last_three(&key[..end])) && words.iter().any(ends_in)
+        // The last letter may be an escape's, as in `password\u00e9`, and so no part of the last word.
+        let is_escape = matches!(key[..end], [.., b'\\', _] | [.., b'\\', b'u', _] | [.., b'\\', b'u', _, _])
+            || matches!(key[..end], [.., b'\\', b'u', _, _, _] | [.., b'\\', b'u', _, _, _, _]);
+        is_escape || ends.contains(&last_three(&key[..end])) && words.iter().any(ends_in)
     };
     may_hold_token(json) || memchr::memchr_iter(b':', json).any(may_be_secret)
 }

@@ -19,7 +19,9 @@ fn clean_arguments_are_borrowed() {
 
 #[test]
 fn secret_like_fields_are_masked_whatever_they_hold() {
-    for name in ["password", "DB_PASSWORD", "apiKey", "X-Api-Key", "token", "refresh_token", r"p\u0061ssword2"] {
+    let escaped = [r"p\u0061ssword2", r"password\u00e9", r"password\u5bc6\u7801", r"token\n"];
+    for name in ["password", "DB_PASSWORD", "apiKey", "X-Api-Key", "token", "refresh_token"].into_iter().chain(escaped)
+    {
         for value in [r#""hunter2""#, "1234", r#"{"a":[1,{"b":2}]}"#] {
             let json = format!(r#"{{"a": [{{"{name}" : {value}, "n":1.0}}]}}"#);
             assert_eq!(masker().arguments(&json).json, json.replace(value, "\"[REDACTED]\""));
