@@ -8,6 +8,7 @@ mod audit;
 mod console;
 mod gateway;
 mod laptop;
+mod layout;
 mod limits;
 mod manual;
 mod oauth;

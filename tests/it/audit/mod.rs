@@ -4,22 +4,15 @@ mod fleet;
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::harness::{Era, Events, Gateway, PATIENCE, Upstream, eventually, text_result};
+use crate::harness::{Era, Events, Gateway, PATIENCE, Upstream, eventually, files, text_result};
 
 const ROOMY: &str = "plans:\n  default: { rate: 1000000/s, burst: 1000000, concurrent: 1000 }";
-
-fn files(folder: &Path) -> Vec<PathBuf> {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = paths.flat_map(|path| if path.is_dir() { files(&path) } else { vec![path] }).collect();
-    files.sort();
-    files
-}
 
 fn segments(gateway: &Gateway, ending: &str) -> Vec<PathBuf> {
     files(&gateway.path("state/audit")).into_iter().filter(|file| file.to_string_lossy().ends_with(ending)).collect()
