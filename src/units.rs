@@ -1,9 +1,11 @@
-//! Durations, sizes and rates as people write them: `40s`, `32KiB`, `1200/min`.
+//! Moments, durations, sizes and rates as people write them: `40s`, `32KiB`, `1200/min`.
 
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
 use std::time::Duration;
+
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, TimeDelta};
 
 /// A moment, always in UTC.
 pub type Time = chrono::DateTime<chrono::Utc>;
@@ -36,6 +38,21 @@ impl Size {
     pub fn bytes(self) -> usize {
         usize::try_from(self.0).unwrap_or(usize::MAX)
     }
+}
+
+/// The moment `span` after `time`, or the end of time.
+pub fn later(time: Time, span: Duration) -> Time {
+    TimeDelta::from_std(span).ok().and_then(|span| time.checked_add_signed(span)).unwrap_or(Time::MAX_UTC)
+}
+
+/// Reads a date, a time or how long before `now`. Without a zone it is UTC.
+pub fn moment(text: &str, now: Time) -> Result<Time, &'static str> {
+    let ago = || Some(now - TimeDelta::from_std(text.parse::<Span>().ok()?.0).ok()?);
+    let zoned = || Some(text.parse::<DateTime<FixedOffset>>().ok()?.to_utc());
+    let day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0)?.and_utc());
+    let time = |format| Some(NaiveDateTime::parse_from_str(&text.replacen(' ', "T", 1), format).ok()?.and_utc());
+    let moment = ago().or_else(zoned).or_else(day).or_else(|| time("%FT%T%.f")).or_else(|| time("%FT%R"));
+    moment.ok_or("write how long ago (15m), a date (2027-01-02) or a time (2027-01-02T09:30:00Z)")
 }
 
 /// Splits `12.5 kb…` into the number, the unit in lower case and the rest.

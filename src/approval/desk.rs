@@ -11,9 +11,9 @@ use super::rows::{self, Edit, UNTOLD_ENDED, UNTOLD_OPENED};
 use crate::audit::Journal;
 use crate::caller::Caller;
 use crate::catalog::Class;
-use crate::store::{self, Error, Result, Store, Topic, Waiter, Waiting, args, later, row_id};
+use crate::store::{self, Error, Result, Store, Topic, Waiter, Waiting, args, row_id};
 use crate::text;
-use crate::units::Time;
+use crate::units::{Time, later};
 
 /// Open approvals of all keys together, and the bytes of their arguments.
 const MAX_OPEN: i64 = 50_000;

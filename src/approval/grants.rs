@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::record::{Approval, State, Terms, Vote};
 use super::rows::{self, Edit, UNTOLD_ENDED};
-use crate::store::{self, Result, Row, Store, Tx, args, later};
-use crate::units::Time;
+use crate::store::{self, Result, Row, Store, Tx, args};
+use crate::units::{Time, later};
 
 pub const MAX_GRANT_MINUTES: u32 = 24 * 60;
 pub const MAX_GRANT_CALLS: u32 = 10_000;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use crate::store::{Error, Result, Row, Store, Tally, Topic, Tx, Waiter, Waiting, args, later, row_id};
-use crate::units::Time;
+use crate::store::{Error, Result, Row, Store, Tally, Topic, Tx, Waiter, Waiting, args, row_id};
+use crate::units::{Time, later};
 
 /// A larger reply is not kept, and its repeats are only told that the call ran.
 pub const MAX_REPLY: usize = 4 << 20;

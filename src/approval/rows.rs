@@ -6,7 +6,7 @@ use super::record::{Approval, State};
 use super::{AdminError, Desk};
 use crate::audit::Journal;
 use crate::store::{self, Error, Result, Row, Store, Tally, Topic, Tx, args};
-use crate::units::Time;
+use crate::units::{Time, later};
 
 /// How long an approval is listed after it has stopped answering.
 const KEPT: std::time::Duration = std::time::Duration::from_secs(24 * 60 * 60);
@@ -72,7 +72,7 @@ impl Edit<'_> {
             State::Pending | State::Approved | State::Running => Some(approval.expires),
             _ => None,
         };
-        let kept = store::later(approval.answers_until().max(approval.since), KEPT);
+        let kept = later(approval.answers_until().max(approval.since), KEPT);
         let sql = "UPDATE approvals SET state = $2, body = $3, due = $4, untold = untold | $5, revision = $6, \
                    expires = $7 WHERE id = $1";
         let (state, body) = (approval.state.as_str(), store::json(approval)?);

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::caller::{Caller, Role};
-use crate::store::{self, Row, Store, Topic, Tx, args, json, later};
+use crate::store::{self, Row, Store, Topic, Tx, args, json};
 use crate::text;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, later};
 
 /// The person that the local command line and its console links count as.
 pub const OPERATOR: &str = "operator";

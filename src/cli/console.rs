@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 use url::Url;
 
-use super::remote::is_loopback;
 use super::signals::Signals;
 use super::{Context, output};
+use crate::config::oauth::is_loopback;
 use crate::config::{Overrides, parse_address};
 use crate::front::{Gateway, Listener};
 use crate::gate::Seal;

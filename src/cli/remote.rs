@@ -7,11 +7,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use url::{Host, Url};
+use url::Url;
 
 use crate::approval::{Action, Answer, Reply};
 use crate::audit::{Entry, Query};
 use crate::config::UpstreamTls;
+use crate::config::oauth::is_loopback;
 use crate::console::{Filter, MAX_PAGE};
 use crate::units::Time;
 use crate::upstream::fetch_up_to;
@@ -91,14 +92,6 @@ impl Remote {
             StatusCode::OK => serde_json::from_str(&text).with_context(foreign),
             _ => bail!("{}", raw::at(&text, &["error"]).and_then(raw::string).unwrap_or_else(|| foreign().into())),
         }
-    }
-}
-
-pub(super) fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
     }
 }
 

@@ -11,7 +11,7 @@ use super::Console;
 use super::problem::{Problem, Result};
 use crate::audit::{Entry, Log, Query, Row};
 use crate::mcp::Outcome;
-use crate::units::{Span, Time};
+use crate::units::{self, Time};
 
 pub const MAX_PAGE: usize = 1_000;
 const USUAL_PAGE: usize = 100;
@@ -86,11 +86,7 @@ impl From<&Query> for Filter {
 }
 
 fn moment(text: &str) -> Result<Time> {
-    (text.parse::<Time>().or_else(|_| text.parse::<Span>().map(|Span(ago)| chrono::Utc::now() - ago))).map_err(
-        |_: String| {
-            Problem::invalid(format!("`{text}` is not a time; write 2026-01-31T09:00:00Z, or how long ago, such as 2h"))
-        },
-    )
+    units::moment(text, chrono::Utc::now()).map_err(|hint| Problem::invalid(format!("`{text}` is not a time; {hint}")))
 }
 
 impl Console {

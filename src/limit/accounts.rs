@@ -9,9 +9,9 @@ use std::time::Duration;
 use rust_decimal::Decimal;
 
 use crate::policy::Charge;
-use crate::store::{Error, Many, Result, Row, Store, Tally, Tx, Values, args, later};
+use crate::store::{Error, Many, Result, Row, Store, Tally, Tx, Values, args};
 use crate::text;
-use crate::units::Time;
+use crate::units::{Time, later};
 
 const SLOTS: i64 = 1000;
 pub(super) const MAX_SCOPE_SHOWN: usize = 256;

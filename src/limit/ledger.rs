@@ -7,9 +7,9 @@ use rust_decimal::Decimal;
 use super::Over;
 use super::accounts::{self, Accounts, Entry, MAX_SCOPE_SHOWN, Reservation, history};
 use crate::policy::Charge;
-use crate::store::{Error, Result, Tx, later, row_id};
+use crate::store::{Error, Result, Tx, row_id};
 use crate::text;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, later};
 
 /// Amounts are rounded to this many places, which leaves room for exact sums of 16 digits before the point.
 const PLACES: u32 = 12;

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::simulator::{Simulated, later};
+use super::simulator::Simulated;
 use super::{Call, History, List, Policy, Simulator, Target, Verdict};
 use crate::caller::Caller;
 use crate::catalog::Tool;
-use crate::units::{Span, Time};
+use crate::units::{Span, Time, later};
 
 /// Monday 2027-01-04 at noon UTC, so that a case means the same on any day.
 const START_SECONDS: i64 = 1_799_064_000;

@@ -1,12 +1,11 @@
 //! A policy with its budgets, rates and history kept in memory, on a clock that the user of it gives.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Duration;
 
 use rust_decimal::Decimal;
 
 use super::{Call, Cap, Charge, Decision, History, OverBudget, Past, Policy, Verdict};
-use crate::units::{Rate, Time};
+use crate::units::{Rate, Time, later};
 
 /// A budget's charges are kept in at most this many slices of its window, as in the store.
 const SLICES: u32 = 1000;
@@ -118,8 +117,4 @@ impl<'p> Simulator<'p> {
         let succeeded = if succeeded { Some(now) } else { before.and_then(|past| past.succeeded) };
         calls.push(Past { upstream: upstream.to_owned(), tool: tool.to_owned(), started: now, succeeded });
     }
-}
-
-pub(super) fn later(time: Time, span: Duration) -> Time {
-    chrono::TimeDelta::from_std(span).ok().and_then(|span| time.checked_add_signed(span)).unwrap_or(Time::MAX_UTC)
 }

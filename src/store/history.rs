@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Error, Result, Row, Store, Tally, args, later, row_id};
+use super::{Error, Result, Row, Store, Tally, args, row_id};
 use crate::policy::{History, Past};
-use crate::units::Time;
+use crate::units::{Time, later};
 
 /// Different tools, not calls.
 const MAX_TOOLS_PER_KEY: i64 = 10_000;

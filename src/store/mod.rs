@@ -43,7 +43,7 @@ pub(crate) use sql::{QUEUE_TIMEOUT, Tx};
 pub(crate) use tally::Tally;
 pub use tasks::Task;
 pub(crate) use tokens::{random, random_id};
-pub(crate) use value::{Parameter, Row, args, json, later, row_id};
+pub(crate) use value::{Parameter, Row, args, json, row_id};
 pub(crate) use waiting::{Waiter, Waiting};
 
 /// How long a write that nobody waits for is retried while the store is away.

@@ -1,7 +1,6 @@
 //! The three column types in use (`BIGINT`, `TEXT`, `BYTEA`), and the Rust values that go in and out of them.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use rust_decimal::Decimal;
 use serde::Serialize;
@@ -85,11 +84,6 @@ pub(crate) fn row_id(parts: &[&[u8]]) -> String {
         digest.update(part);
     }
     hex::encode(digest.finalize())
-}
-
-/// The moment `span` after `time`, or the end of time.
-pub(crate) fn later(time: Time, span: Duration) -> Time {
-    chrono::TimeDelta::from_std(span).ok().and_then(|span| time.checked_add_signed(span)).unwrap_or(Time::MAX_UTC)
 }
 
 /// PostgreSQL's text can't hold NUL, so NUL and the escape character itself are stored as two characters.

@@ -4,22 +4,20 @@ use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, TimeDelta, Utc};
-
 use crate::audit::{CallId, Log, Query};
 use crate::cli::{Context, output};
 use crate::mcp::Outcome;
 use crate::staging::Recording;
-use crate::units::{Span, Time};
+use crate::units::{Time, moment};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Which calls")]
 pub struct Filter {
     /// From this long ago (15m, 2d), this date or this time; UTC unless it has an offset
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| moment(text, chrono::Utc::now()))]
     since: Option<Time>,
     /// Up to this moment, written as for --since
-    #[arg(long, value_name = "WHEN", value_parser = moment)]
+    #[arg(long, value_name = "WHEN", value_parser = |text: &str| moment(text, chrono::Utc::now()))]
     until: Option<Time>,
     /// By this key's name
     #[arg(long, value_name = "NAME")]
@@ -62,15 +60,6 @@ impl Selection {
     pub fn query(self) -> Query {
         self.filter.query(self.upstream)
     }
-}
-
-fn moment(text: &str) -> Result<Time, &'static str> {
-    let ago = || Some(Utc::now() - TimeDelta::from_std(text.parse::<Span>().ok()?.0).ok()?);
-    let zoned = || Some(DateTime::parse_from_rfc3339(text).ok()?.to_utc());
-    let day = || Some(text.parse::<NaiveDate>().ok()?.and_hms_opt(0, 0, 0)?.and_utc());
-    let time = |format| Some(NaiveDateTime::parse_from_str(&text.replacen(' ', "T", 1), format).ok()?.and_utc());
-    let moment = ago().or_else(zoned).or_else(day).or_else(|| time("%FT%T%.f")).or_else(|| time("%FT%R"));
-    moment.ok_or("write how long ago (15m), a date (2027-01-02) or a time (2027-01-02T09:30:00Z)")
 }
 
 /// The fleet's log if the store is PostgreSQL and answers, and otherwise this machine's.
