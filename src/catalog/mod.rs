@@ -4,6 +4,7 @@ mod classify;
 mod diff;
 mod field;
 mod field_error;
+mod name;
 mod schema;
 mod tool;
 mod vocabulary;

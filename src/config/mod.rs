@@ -1,5 +1,6 @@
 //! Turns files and flags into one validated, immutable snapshot. A reload makes a new one.
 
+mod credentials;
 mod file;
 pub mod include;
 mod notify;
@@ -13,13 +14,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use credentials::names_a_secret;
 pub use file::{Approvals, Audit, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
 pub use notify::Notify;
 pub use oauth::{CallerOAuth, Grant, LoginPlace, UpstreamOAuth};
 pub use source::{Guard, Overrides, Source};
 pub use template::Template;
 pub use traces::Traces;
-pub use upstream::{Program, Remote, Target, Transport, Upstream, UpstreamFile, UpstreamTls, names_a_secret};
+pub use upstream::{Program, Remote, Target, Transport, Upstream, UpstreamFile, UpstreamTls};
 
 use crate::policy::Policy;
 use crate::redact::Masker;

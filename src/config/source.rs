@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use url::Url;
 
-use super::upstream::names_a_secret;
+use super::credentials::names_a_secret;
 use super::{Auth, Config, ConfigError, File, LoginPlace, Mode, Template, UpstreamFile, include};
 use crate::policy::{self, Decision, Include, PolicyFile};
 

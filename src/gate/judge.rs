@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use serde_json::Value;
 
 use super::tools::{Known, Lookup};
-use super::{Call, Cleared, Gate, Hold, Mirror, Origin, Refusal};
+use super::{Call, Cleared, Gate, Hold, Mirror, Refusal};
 use crate::audit::Note;
 use crate::catalog::Class;
 use crate::limit::Stopped;
@@ -14,7 +14,7 @@ use crate::mcp::{Era, Method, code, headers};
 use crate::policy::{self, Decision, Fill, History, ResultRule, Target, Verdict};
 use crate::results::{self, Message};
 use crate::store::PinState;
-use crate::wire::{json, strict};
+use crate::wire::strict;
 use crate::{shape, text};
 
 /// What the gate needs next. After `ListTools` or `Hold`, judge again: the policy may have changed meanwhile.
@@ -171,41 +171,6 @@ impl Gate {
         let nearest = text::nearest(name, shown.map(|known| known.tool.name.as_str())).map(str::to_owned);
         Refusal::UnknownTool { nearest, hidden }
     }
-
-    /// Checks that the tasks named are the caller's, and finds the tool whose result may come.
-    async fn trace_origin(&self, call: &mut Call) -> Result<Option<Next>, Refusal> {
-        let listened =
-            call.message().and_then(|message| json::items(message.at(&["params", "notifications", "taskIds"])?));
-        for id in listened.unwrap_or_default() {
-            self.own_task(call, &json::string(id).unwrap_or_default()).await?.ok_or(Refusal::ForeignTask)?;
-        }
-        if let Some(id) = call.subject() {
-            call.origin = Some(self.own_task(call, id).await?.ok_or(Refusal::ForeignTask)?);
-        }
-        let Some(name) = call.tool().map(str::to_owned) else { return Ok(None) };
-        match self.tools.look_up(call, &name) {
-            Lookup::Fetch => return Ok(Some(Next::ListTools)),
-            Lookup::Found(known) => call.known = Some(known),
-            Lookup::Absent | Lookup::Unlistable(_) => {}
-        }
-        let (class, _) = standing(call, &name, call.known.as_deref());
-        if call.method() == Method::TasksUpdate && class != Class::Read {
-            self.freezes.check(&call.caller().key, &call.upstream().name).await?;
-        }
-        call.class = Some(class);
-        bound_results(call, call.config.policy.results_for(&call.upstream().name, &name, class, call.caller()));
-        Ok(None)
-    }
-
-    pub(super) async fn own_task(&self, call: &Call, id: &str) -> Result<Option<Origin>, Refusal> {
-        let task = self.store.task(&call.upstream().identity, id, call.time).await?;
-        Ok(task.filter(|task| task.key == call.caller().key).map(|task| Origin {
-            call: task.call_id.parse().unwrap_or(call.id),
-            method: Method::ToolsCall.as_str().to_owned(),
-            tool: Some(task.tool).filter(|tool| !tool.is_empty()),
-            once: None,
-        }))
-    }
 }
 
 /// A tool's class, which a change can't lower until it is accepted, and whether a pin withholds it.
@@ -262,7 +227,7 @@ fn take_note(call: &mut Call, decision: &mut Decision) {
     );
 }
 
-fn bound_results(call: &mut Call, rule: ResultRule) {
+pub(super) fn bound_results(call: &mut Call, rule: ResultRule) {
     call.bounds.text = rule.text.map_or(call.bounds.text, |size| size.bytes());
     call.bounds.media = rule.media.map_or(call.bounds.media, |size| size.bytes());
 }

@@ -1,0 +1,72 @@
+//! Finding the credentials in an upstream's settings, so that they can be masked.
+
+use url::Url;
+
+use super::upstream::decoded;
+use super::{Template, UpstreamFile};
+
+impl UpstreamFile {
+    /// The values that must not be seen in a result or a record.
+    pub fn credentials(&self) -> Vec<String> {
+        let mut found = Vec::new();
+        for (name, value) in self.headers.iter().chain(&self.env) {
+            if names_a_secret(name) || self.headers.contains_key(name) {
+                found.extend_from_slice(value.substituted());
+            }
+            if names_a_secret(name) {
+                found.extend(value.as_str().split_whitespace().next_back().map(str::to_owned));
+            }
+        }
+        found.extend(self.oauth.iter().flat_map(|oauth| &oauth.client_secret).map(|it| it.as_str().to_owned()));
+        let is_secret =
+            |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)) && names_a_secret(name);
+        let mut previous = "";
+        for word in self.command.iter().map(Template::as_str) {
+            // `--token=VALUE`, and the `NAME=VALUE` and `Name: value` that follow flags such as `-e` and `--header`.
+            let setting =
+                word.split_once(['=', ':']).filter(|(name, _)| is_secret(name)).map(|(_, value)| value.trim());
+            let after_flag = (previous.starts_with('-') && is_secret(previous)).then_some(word);
+            found.extend(after_flag.or(setting).map(str::to_owned));
+            previous = word;
+        }
+        for url in self.templates().filter_map(|template| Url::parse(template.as_str()).ok()) {
+            found.extend(url.password().into_iter().flat_map(|password| [password.to_owned(), decoded(password)]));
+            found.extend(url.query_pairs().filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value.into()));
+        }
+        found
+            .extend(self.url.iter().flat_map(Template::substituted).filter(|part| !part.contains(['/', '.'])).cloned());
+        found
+    }
+}
+
+/// Whether a header, variable or flag of this name holds a credential rather than, say, the path to one.
+pub fn names_a_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let last = name.rsplit(['_', '-', '.']).next().unwrap_or_default();
+    ["token", "secret", "password", "passwd", "apikey"].iter().any(|word| last.ends_with(word))
+        || ["authorization", "auth", "key", "cookie", "pat", "pass", "credential", "bearer"].contains(&last)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_found_in_each_form_that_a_command_line_has() {
+        let words = [
+            "x",
+            "--token",
+            "a==",
+            "--api-key=b",
+            "-e",
+            "DB_PASSWORD=c",
+            "-H",
+            "X-Key: d",
+            "/my.key:/e",
+            "--v=token",
+            "f",
+        ];
+        let file = UpstreamFile { command: words.map(Template::literal).into(), ..UpstreamFile::default() };
+        assert_eq!(file.credentials(), ["a==", "b", "c", "d"]);
+    }
+}
