@@ -60,6 +60,7 @@ pub const HEADLINE: &[Relay] = &[
 ];
 
 pub const WIDE: &[Relay] = &[
+    Relay { expect: Expect::Cut, ..relay("1m-64", "1 MB results, cut and stored", MEGABYTE) },
     Relay {
         expect: Expect::Cut,
         ..relay("1m-sse", "1 MB results as SSE, cut and stored", Call { reply: Reply::Sse, ..MEGABYTE })
