@@ -8,7 +8,7 @@ use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::platform::Tree;
 use super::Failure;
 use crate::config::Program;
-use crate::redact::Masker;
+use crate::redact::{Masker, Masking, Scope};
 use crate::results::{Event, Framing, Message, ReadError, Reader, Spool};
 use crate::text;
 
@@ -29,7 +29,7 @@ const LAST_WORDS: Duration = Duration::from_millis(200);
 /// The most lines that wait for a child to read them.
 const MAX_QUEUED: usize = 4096;
 /// A longer line of standard error is logged in pieces.
-const LONGEST_LOG_LINE: u64 = 16 << 10;
+const LONGEST_LOG_LINE: usize = 16 << 10;
 const READ_BUFFER: usize = 32 << 10;
 
 type Pipes = (Option<ChildStdin>, Option<ChildStdout>, Option<ChildStderr>);
@@ -149,9 +149,60 @@ async fn feed(mut stdin: ChildStdin, mut queue: mpsc::Receiver<Line>) {
 }
 
 async fn log(upstream: String, stderr: ChildStderr, masker: Masker) {
-    let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
-    while (&mut stderr).take(LONGEST_LOG_LINE).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
-        tracing::info!(upstream, "stderr: {}", text::visible(&masker.text(String::from_utf8_lossy(&line).trim_end())));
-        line.clear();
+    masked_lines(stderr, &masker, |line| tracing::info!(upstream, "stderr: {}", text::visible(line))).await;
+}
+
+/// A long line is masked before it is cut into pieces, since a secret that is cut in two is not found.
+async fn masked_lines(input: impl AsyncRead + Unpin, masker: &Masker, mut say: impl FnMut(&str)) {
+    let (mut input, mut chunk, mut masked) = (BufReader::new(input), Vec::new(), Vec::new());
+    while input.fill_buf().await.is_ok_and(|ahead| !ahead.is_empty()) {
+        let mut say_pieces = |masked: &mut Vec<u8>| {
+            masked.chunks(LONGEST_LOG_LINE).for_each(|piece| say(&String::from_utf8_lossy(piece)));
+            masked.clear();
+        };
+        let mut masking = Masking::new(masker, Scope::Record);
+        while !chunk.ends_with(b"\n") {
+            chunk.clear();
+            let read = (&mut input).take(LONGEST_LOG_LINE as u64).read_until(b'\n', &mut chunk).await;
+            masking.push(&chunk, &mut masked);
+            if !read.is_ok_and(|read| read > 0) {
+                break;
+            }
+            if !chunk.ends_with(b"\n") {
+                say_pieces(&mut masked);
+            }
+        }
+        chunk.clear();
+        masking.finish(&mut masked);
+        masked.truncate(masked.trim_ascii_end().len());
+        say_pieces(&mut masked);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn logged(stderr: &str) -> Vec<String> {
+        let (masker, mut lines) = (Masker::new(["the-credential".to_owned()], false, &[]), Vec::new());
+        masked_lines(stderr.as_bytes(), &masker, |line| lines.push(line.to_owned())).await;
+        lines
+    }
+
+    #[tokio::test]
+    async fn a_long_line_is_logged_in_pieces() {
+        let most = ".".repeat(LONGEST_LOG_LINE);
+        assert_eq!(logged(&format!("{most}\r\n{most}+\nlast")).await, [most.as_str(), &most, "+", "last"]);
+    }
+
+    #[tokio::test]
+    async fn a_secret_on_the_border_of_two_pieces_is_masked() {
+        for secret in ["the-credential".to_owned(), format!("ghp_{}", "a1".repeat(18))] {
+            for pieces in 1..6 {
+                let (before, after) = (".".repeat(pieces * LONGEST_LOG_LINE - 4), ".".repeat(LONGEST_LOG_LINE));
+                let lines = logged(&format!("{before} {secret} {after}\n")).await;
+                assert!(lines.concat() == format!("{before} [REDACTED] {after}"), "{secret} after {pieces}");
+            }
+        }
     }
 }
