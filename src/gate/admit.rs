@@ -127,11 +127,7 @@ impl Gate {
             true => (Space::Aside, SIDE_RATE, SIDE_RATE.count),
             false => (Space::Calls, plan.rate, plan.burst()),
         };
-        self.limiter.rate(space, &caller.key, rate, burst).await.map_err(|wait| Refusal::RateLimited {
-            rule: None,
-            rate,
-            wait,
-        })
+        self.limiter.rate(space, &caller.key, rate, burst).await.map_err(|barred| Refusal::by_rate(barred, None, rate))
     }
 
     /// Takes the request's place among those in flight, or among the standing streams.
@@ -147,7 +143,7 @@ impl Gate {
     }
 
     pub fn place(&self, space: Space, key: &str, what: &'static str, max: NonZeroU32) -> Result<Permit, Refusal> {
-        self.limiter.enter(space, key, max).ok_or(Refusal::Busy { rule: None, what, max: max.get() })
+        self.limiter.enter(space, key, max).map_err(|barred| Refusal::by_concurrency(barred, None, what, max.get()))
     }
 }
 

@@ -96,7 +96,7 @@ impl Gate {
             self.journal.refuse(&entry, &end, &call.config.masker).await;
             self.count(call, outcome, None);
             // Refusals by the plan come in floods, which would push real calls out of the capture quota.
-            if !matches!(refusal, Refusal::RateLimited { .. } | Refusal::Busy { .. }) {
+            if !matches!(refusal, Refusal::RateLimited { .. } | Refusal::Busy { .. } | Refusal::Uncounted { .. }) {
                 self.capture(call, CaptureKind::Request, call.message().map(Message::text));
             }
         }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::catalog::FieldError;
 use crate::config::LimitedAs;
+use crate::limit::{Barred, TIDY_GAP};
 use crate::mcp::{Era, Outcome, code, reply};
 use crate::units::Rate;
 
@@ -45,6 +46,10 @@ pub enum Refusal {
         rule: Option<Arc<str>>,
         what: &'static str,
         max: u32,
+    },
+    /// There is no room to count the call against its rate or concurrency limit.
+    Uncounted {
+        rule: Option<Arc<str>>,
     },
     /// `hidden` is for the log alone: to the caller, the two are the same.
     UnknownTool {
@@ -166,11 +171,27 @@ impl Refusal {
         Self::Unavailable { cause: cause.to_string() }
     }
 
+    pub(super) fn by_rate(barred: Barred<Duration>, rule: Option<Arc<str>>, rate: Rate) -> Self {
+        match barred {
+            Barred::Over(wait) => Self::RateLimited { rule, rate, wait },
+            Barred::NoRoom => Self::Uncounted { rule },
+        }
+    }
+
+    pub(super) fn by_concurrency(barred: Barred, rule: Option<Arc<str>>, what: &'static str, max: u32) -> Self {
+        match barred {
+            Barred::Over(()) => Self::Busy { rule, what, max },
+            Barred::NoRoom => Self::Uncounted { rule },
+        }
+    }
+
     pub fn outcome(&self) -> Outcome {
         match self {
             Self::Malformed { .. } => Outcome::Malformed,
             Self::Unauthenticated { .. } | Self::Throttled { .. } | Self::Revoked => Outcome::Unauthenticated,
-            Self::RateLimited { .. } | Self::Busy { .. } | Self::OverBudget { .. } => Outcome::Limited,
+            Self::RateLimited { .. } | Self::Busy { .. } | Self::Uncounted { .. } | Self::OverBudget { .. } => {
+                Outcome::Limited
+            }
             Self::UnknownTool { hidden: false, .. } | Self::Invalid { .. } => Outcome::Invalid,
             Self::ForeignSession
             | Self::ForeignTask
@@ -191,7 +212,7 @@ impl Refusal {
 
     pub fn rule(&self) -> Option<&str> {
         match self {
-            Self::RateLimited { rule, .. } | Self::Busy { rule, .. } => rule.as_deref(),
+            Self::RateLimited { rule, .. } | Self::Busy { rule, .. } | Self::Uncounted { rule } => rule.as_deref(),
             Self::Denied { rule, .. } => rule.as_deref(),
             Self::OverBudget { rule, .. } => Some(rule),
             _ => None,
@@ -211,6 +232,7 @@ impl Refusal {
     fn wait(&self) -> Option<Duration> {
         match self {
             Self::Throttled { wait } | Self::RateLimited { wait, .. } => Some(*wait),
+            Self::Uncounted { .. } => Some(TIDY_GAP),
             Self::OverBudget { wait, .. } => *wait,
             _ => None,
         }
@@ -218,7 +240,10 @@ impl Refusal {
 
     /// HTTP 200 wherever a model is to read the refusal: clients hide the body of any other status, or give up.
     fn status(&self, to: &Addressee<'_>) -> StatusCode {
-        let by_plan = matches!(self, Self::RateLimited { rule: None, .. } | Self::Busy { rule: None, .. });
+        let by_plan = matches!(
+            self,
+            Self::RateLimited { rule: None, .. } | Self::Busy { rule: None, .. } | Self::Uncounted { rule: None }
+        );
         match self {
             Self::Malformed { status, .. } | Self::Unauthenticated { status, .. } => *status,
             Self::Throttled { .. } => StatusCode::TOO_MANY_REQUESTS,

@@ -193,16 +193,17 @@ impl Gate {
     async fn take_caps(&self, call: &mut Call, decision: &Decision) -> Result<(), Refusal> {
         for Cap { rule, scope, limit } in &decision.concurrency {
             match self.limiter.enter(Space::Rules, &format!("{rule}\n{scope}"), *limit) {
-                Some(permit) => call.stakes().permits.push(permit),
-                None => {
-                    call.enforce(Refusal::Busy { rule: Some(rule.clone()), what: "calls at once", max: limit.get() })?
+                Ok(permit) => call.stakes().permits.push(permit),
+                Err(barred) => {
+                    call.enforce(Refusal::by_concurrency(barred, Some(rule.clone()), "calls at once", limit.get()))?
                 }
             }
         }
         let first_round = call.stakes().round.is_none();
         for Cap { rule, scope, limit } in decision.rates.iter().filter(|_| first_round) {
-            if let Err(wait) = self.limiter.rate(Space::Rules, &format!("{rule}\n{scope}"), *limit, limit.count).await {
-                call.enforce(Refusal::RateLimited { rule: Some(rule.clone()), rate: *limit, wait })?;
+            if let Err(barred) = self.limiter.rate(Space::Rules, &format!("{rule}\n{scope}"), *limit, limit.count).await
+            {
+                call.enforce(Refusal::by_rate(barred, Some(rule.clone()), *limit))?;
             }
         }
         Ok(())

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::{Failure, Refusal};
+use crate::limit::MAX_SCOPES;
 use crate::text;
 use crate::units::Span;
 
@@ -58,6 +59,12 @@ impl Refusal {
             Self::Busy { rule, what, max } => format!(
                 "Not run: {name} would pass the limit of {max} {what}, set by {}.\n\
                  Wait for one of them to end, then call {name} again. Do not start more in parallel.",
+                setter(rule.as_deref())
+            ),
+            Self::Uncounted { rule } => format!(
+                "Not run: the gateway already keeps {MAX_SCOPES} counts for such limits, and has no room to count \
+                 {name} against the one set by {}.\n\
+                 Call {name} again later, and tell the user if this lasts. Do not retry in a loop.",
                 setter(rule.as_deref())
             ),
             Self::UnknownTool { nearest, .. } => format!(

@@ -9,7 +9,7 @@ use governor::clock::Clock;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
 use super::redis::Redis;
-use super::scopes::{Scopes, TIDY_GAP};
+use super::scopes::Scopes;
 use crate::units::Rate;
 
 /// A burst that takes longer than this to come back is cut to it, which keeps the clock arithmetic in range.
@@ -44,6 +44,15 @@ struct Bucket {
     limit: (Rate, NonZeroU32),
     burst: NonZeroU32,
     state: DefaultDirectRateLimiter,
+}
+
+/// Why a request was not let in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Barred<Wait = ()> {
+    /// Its scope is at its limit.
+    Over(Wait),
+    /// Its scope has no count yet, and there is no room for one.
+    NoRoom,
 }
 
 /// A place among a scope's requests in flight, given back on drop.
@@ -81,34 +90,37 @@ impl Limiter {
     }
 
     /// Counts a request, or says how long until one would be let in. Without Redis it is ready at once.
-    pub async fn rate(&self, space: Space, scope: &str, rate: Rate, burst: NonZeroU32) -> Result<(), Duration> {
+    pub async fn rate(&self, space: Space, scope: &str, rate: Rate, burst: NonZeroU32) -> Result<(), Barred<Duration>> {
         if let Some(redis) = &self.redis
             && space != Space::Aside
             && let Some(answer) = Box::pin(redis.rate(space, scope, quota(rate, burst))).await
         {
             // The local bucket keeps count too, so that losing Redis hands out no fresh burst.
-            return answer.inspect(|()| _ = self.local_rate(space, scope, rate, burst));
+            return answer.inspect(|()| _ = self.local_rate(space, scope, rate, burst)).map_err(Barred::Over);
         }
         self.local_rate(space, scope, rate, burst)
     }
 
-    fn local_rate(&self, space: Space, scope: &str, rate: Rate, burst: NonZeroU32) -> Result<(), Duration> {
+    fn local_rate(&self, space: Space, scope: &str, rate: Rate, burst: NonZeroU32) -> Result<(), Barred<Duration>> {
         let new = || {
             let quota = quota(rate, burst);
             Bucket { limit: (rate, burst), burst: quota.burst_size(), state: RateLimiter::direct(quota) }
         };
         let take = |bucket: &Bucket| bucket.state.check().map_err(|at| at.wait_time_from(bucket.state.clock().now()));
         let fits = |bucket: &Bucket| bucket.limit == (rate, burst);
-        self.buckets[space as usize].with(scope, fits, new, take).unwrap_or(Err(TIDY_GAP))
+        self.buckets[space as usize].with(scope, fits, new, take).ok_or(Barred::NoRoom)?.map_err(Barred::Over)
     }
 
     /// A permit, unless the scope has `max` out already.
-    pub fn enter(&self, space: Space, scope: &str, max: NonZeroU32) -> Option<Permit> {
+    pub fn enter(&self, space: Space, scope: &str, max: NonZeroU32) -> Result<Permit, Barred> {
         let take = |count: &Arc<AtomicU32>| {
             count.fetch_update(Relaxed, Relaxed, |out| (out < max.get()).then(|| out + 1)).ok()?;
             Some(Permit(count.clone()))
         };
-        self.in_flight[space as usize].with(scope, |_| true, Arc::default, take)?
+        self.in_flight[space as usize]
+            .with(scope, |_| true, Arc::default, take)
+            .ok_or(Barred::NoRoom)?
+            .ok_or(Barred::Over(()))
     }
 }
 

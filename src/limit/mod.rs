@@ -15,4 +15,5 @@ pub use accounts::Reservation;
 pub use budgets::{Budgets, Over, Usage};
 pub use freezes::{Freeze, Freezes, Scope, Stopped};
 pub(crate) use freezes::{SEEN_WITHIN, freeze, frozen, unfreeze};
-pub use limiter::{Limiter, Permit, Space};
+pub use limiter::{Barred, Limiter, Permit, Space};
+pub use scopes::{MAX_SCOPES, TIDY_GAP};

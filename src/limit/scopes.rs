@@ -7,10 +7,10 @@ use dashmap::DashMap;
 use parking_lot::Mutex;
 
 /// Scopes in use at once, in one map.
-pub(super) const MAX_SCOPES: usize = 100_000;
+pub const MAX_SCOPES: usize = 100_000;
 const FIRST_TIDY: usize = 1024;
 /// The least time between two looks through a full map.
-pub(super) const TIDY_GAP: Duration = Duration::from_secs(1);
+pub const TIDY_GAP: Duration = Duration::from_secs(1);
 
 pub(super) struct Scopes<T> {
     states: DashMap<Box<str>, T>,

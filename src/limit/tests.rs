@@ -5,7 +5,7 @@ use chrono::{SubsecRound, Utc};
 use futures_util::future::join_all;
 
 use super::ledger::Request;
-use super::scopes::{MAX_SCOPES, Scopes};
+use super::scopes::Scopes;
 use super::*;
 use crate::approval::{Action, Who};
 use crate::policy::{Charge, OverBudget};
@@ -27,7 +27,7 @@ async fn a_rate_is_kept_until_its_limit_changes() {
     for _ in 0..2 {
         limiter.rate(Space::Calls, "a", rate, count(2)).await.unwrap();
     }
-    let wait = limiter.rate(Space::Calls, "a", rate, count(2)).await.unwrap_err();
+    let Err(Barred::Over(wait)) = limiter.rate(Space::Calls, "a", rate, count(2)).await else { panic!() };
     assert!(wait > minutes(59) && wait <= minutes(60), "{wait:?}");
     // Enough other scopes to be tidied several times over.
     for n in 0..5000 {
@@ -44,9 +44,9 @@ fn a_permit_is_given_back_on_drop() {
     let limiter = Limiter::default();
     let enter = || limiter.enter(Space::Holds, "a", count(2));
     let (first, _second) = (enter().unwrap(), enter().unwrap());
-    assert!(enter().is_none());
+    assert_eq!(enter().unwrap_err(), Barred::Over(()));
     drop(first);
-    assert!(enter().is_some());
+    assert!(enter().is_ok());
 }
 
 #[test]
@@ -58,13 +58,27 @@ fn a_full_map_refuses_new_scopes_and_forgets_none_in_use() {
 }
 
 #[tokio::test]
+async fn a_full_table_is_told_apart_from_a_limit_that_is_reached() {
+    let (limiter, rate) = (Limiter::default(), "1/h".parse().unwrap());
+    let take = async |n: usize| limiter.rate(Space::Rules, &n.to_string(), rate, count(1)).await;
+    let enter = |n: usize| limiter.enter(Space::Rules, &n.to_string(), count(1));
+    let mut permits = Vec::new();
+    for n in 0..MAX_SCOPES {
+        take(n).await.unwrap();
+        permits.push(enter(n).unwrap());
+    }
+    assert!(matches!((take(0).await, take(MAX_SCOPES).await), (Err(Barred::Over(_)), Err(Barred::NoRoom))));
+    assert_eq!((enter(0).unwrap_err(), enter(MAX_SCOPES).unwrap_err()), (Barred::Over(()), Barred::NoRoom));
+}
+
+#[tokio::test]
 async fn replicas_share_a_rate_through_redis() {
     let Ok(url) = std::env::var("TIDEGATE_TEST_REDIS") else { return };
     let (replicas, scope) = ([(); 2].map(|()| Limiter::shared(&url).unwrap()), fastrand::u64(..).to_string());
     let calls = (0..30).map(|n| replicas[n % 2].rate(Space::Calls, &scope, "1/h".parse().unwrap(), count(10)));
     let waits: Vec<_> = join_all(calls).await.into_iter().filter_map(Result::err).collect();
     assert_eq!(waits.len(), 20);
-    assert!(waits.iter().all(|wait| *wait > minutes(59) && *wait <= minutes(60)));
+    assert!(waits.iter().all(|wait| matches!(wait, Barred::Over(wait) if *wait > minutes(59) && *wait <= minutes(60))));
     assert!(!replicas[0].is_degraded());
 }
 

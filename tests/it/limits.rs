@@ -151,3 +151,20 @@ async fn a_tool_in_a_list_of_too_many_pages_is_taken_as_irreversible() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_full_table_of_counts_is_named_as_the_cause() {
+    let upstream = Upstream::start().await;
+    let rules = vec![json!({ "rate": "1/h", "per": "args.n" }); 1000];
+    let gateway = Gateway::start(&upstream, &format!("rules: {}", json!(rules))).await;
+    let client = gateway.client(Era::Modern);
+    let call = async |n: usize| client.call("read_note", json!({ "n": n })).await;
+    for n in 0..100 {
+        assert_eq!(call(n).await.outcome(), "ok");
+    }
+    for (n, cause) in [(100, "already keeps 100000 counts"), (0, "over the rate limit")] {
+        let reply = call(n).await;
+        assert!(reply.outcome() == "limited" && reply.text().contains(cause), "{}", reply.text());
+    }
+    assert_eq!(upstream.seen("read_note").len(), 100);
+}
