@@ -101,6 +101,10 @@ impl Rewrite {
         if permissions.readonly() {
             bail!("{name} is read-only; make it writable and try again");
         }
+        // It could not be read again, and so never be unwrapped.
+        if self.after.len() as u64 > MAX_CONFIG {
+            bail!("{name} would grow past {} MiB, so nothing was changed", MAX_CONFIG >> 20);
+        }
         clients::replace(&backup, self.before.as_bytes(), None)
             .with_context(|| format!("cannot write the backup {}, so nothing was changed", backup.display()))?;
         if read(&self.path)? != self.before {

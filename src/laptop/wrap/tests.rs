@@ -231,3 +231,18 @@ fn what_cannot_be_wrapped_safely_is_left_alone_with_the_reason() {
         assert!(matches!(&wrapped.servers[0].1, Verdict::LeftAlone(given) if given.contains(reason)), "{entry}");
     }
 }
+
+#[test]
+fn no_config_is_written_that_could_not_be_read_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("mcp.json");
+    fs::write(&path, "{}").unwrap();
+    let write = |size: u64| {
+        let (before, after) = ("{}".into(), " ".repeat(size as usize));
+        Rewrite { path: path.clone(), servers: Vec::new(), before, after, secrets: Vec::new() }.write()
+    };
+    assert!(write(MAX_CONFIG + 1).unwrap_err().to_string().contains("would grow past 64 MiB"));
+    assert_eq!(read(&path).unwrap(), "{}");
+    write(MAX_CONFIG).unwrap();
+    assert_eq!(read(&path).unwrap().len() as u64, MAX_CONFIG);
+}
