@@ -96,3 +96,21 @@ impl Hidden {
 fn string_length(text: &[u8]) -> Option<usize> {
     Scanner::new(0, 0).next(text).map(|token| token.end as usize)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn limits_are_exact() {
+        let kept = |secret: Value, padding: usize| {
+            let with = |secret| serde_json::json!({ "password": secret }).to_string();
+            let mut original = with(secret);
+            original.push_str(&" ".repeat(padding.saturating_sub(original.len())));
+            Hidden::between(&original, &with(Value::from(MASK))).0.len()
+        };
+        assert_eq!([2, 3, 256, 257].map(|length| kept("x".repeat(length).into(), 0)), [0, 1, 1, 0]);
+        assert_eq!([16, 17].map(|count| kept((100..100 + count).collect(), 0)), [16, 16]);
+        assert_eq!([MAX_SEARCHED, MAX_SEARCHED + 1].map(|size| kept("hunter2".into(), size)), [1, 0]);
+    }
+}

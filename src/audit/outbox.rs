@@ -79,3 +79,23 @@ fn lose(name: &str, lost: &AtomicUsize, cause: &dyn std::fmt::Display) {
         tracing::warn!("{name} is incomplete ({lost} writes lost so far): {cause}; the journal is not affected");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_does_not_fit_behind_a_stalled_reader_is_lost() {
+        let ((resume, stalled), (deliver, delivered)) = (mpsc::channel::<()>(), mpsc::channel());
+        let outbox = Outbox::new("test", move |bytes| {
+            let _ = stalled.recv();
+            deliver.send(bytes.len()).map_err(std::io::Error::other)
+        });
+        [MAX_WAITING - 2, 2, 1].into_iter().for_each(|size| outbox.send(vec![0; size]));
+        drop(resume);
+        outbox.drain();
+        outbox.send(vec![0; 3]);
+        assert_eq!(outbox.lost.load(Ordering::Relaxed), 1);
+        assert_eq!(delivered.iter().take(3).collect::<Vec<_>>(), [MAX_WAITING - 2, 2, 3]);
+    }
+}

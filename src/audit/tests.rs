@@ -351,3 +351,26 @@ async fn a_follower_gives_each_call_as_it_ends() {
     let followed = std::iter::from_fn(|| follower.poll().unwrap()).flatten().filter_map(Entry::into_call);
     assert_eq!(followed.map(|row| row.id).collect::<Vec<_>>(), expected);
 }
+
+#[test]
+fn the_backlog_takes_16_mib_and_then_names_the_disk() {
+    let room = |size| super::queue::Queue { bodies: vec![0; size], ..Default::default() }.has_room();
+    room(16 << 20).unwrap();
+    assert!(room((16 << 20) + 1).unwrap_err().to_string().contains("the disk is not keeping up"));
+}
+
+#[tokio::test]
+async fn masked_values_are_remembered_for_ten_thousand_running_calls() {
+    let state = tempdir().unwrap();
+    let (journal, mut ids) = (open(state.path(), 64 << 20), Vec::new());
+    for _ in 0..10_001 {
+        ids.push(begin(&journal, "t", r#"{"password":"hunter2"}"#).await.unwrap());
+    }
+    for id in &ids[9_999..] {
+        journal.end(&End { error: Some("not hunter2"), ..end(*id, Outcome::ToolError) }, &Masker::default());
+    }
+    journal.close().await;
+    let last = entries(state.path(), &Query { limit: Some(2), ..Query::default() });
+    let errors: Vec<_> = last.iter().map(|entry| json!(entry)["error"].clone()).collect();
+    assert_eq!(errors, ["not [REDACTED]", "not hunter2"]);
+}

@@ -50,3 +50,23 @@ fn network(address: IpAddr) -> IpAddr {
         address => address,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_past_the_limit_share_one_allowance() {
+        // So slow that no address is forgotten while the test runs.
+        let once = Quota::per_hour(NonZeroU32::MIN);
+        let throttle = Throttle {
+            addresses: RateLimiter::keyed(once),
+            overflow: RateLimiter::direct(once),
+            ..Throttle::default()
+        };
+        let passes = |n: usize| throttle.failed(std::net::Ipv4Addr::from_bits(n as u32).into()).is_ok();
+        assert!((0..MAX_ADDRESSES).all(passes));
+        assert_eq!([MAX_ADDRESSES, MAX_ADDRESSES + 1].map(passes), [true, false]);
+        assert_eq!(throttle.addresses.len(), MAX_ADDRESSES);
+    }
+}

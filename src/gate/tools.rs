@@ -155,11 +155,11 @@ impl Tools {
         self.lists.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    fn view(&self, call: &Call) -> dashmap::mapref::one::RefMut<'_, Viewer, View> {
-        if self.views.len() >= MAX_VIEWS {
+    fn view(&self, viewer: Viewer) -> dashmap::mapref::one::RefMut<'_, Viewer, View> {
+        if self.views.len() >= MAX_VIEWS && !self.views.contains_key(&viewer) {
             self.views.clear();
         }
-        self.views.entry(Viewer::of(call)).or_default()
+        self.views.entry(viewer).or_default()
     }
 
     fn share(&self, digest: [u8; 32], list: &Arc<List>) {
@@ -176,10 +176,10 @@ impl Tools {
 impl Gate {
     /// The turn to fetch the caller's list; `None` if, meanwhile, another call has fetched one that will do.
     pub async fn turn_to_list(&self, call: &mut Call) -> Option<tokio::sync::OwnedMutexGuard<()>> {
-        let fetching = self.tools.view(call).fetching.clone();
+        let fetching = self.tools.view(Viewer::of(call)).fetching.clone();
         let turn = fetching.lock_owned().await;
         let since = if let Listing::Wanted(since) = call.listing { since } else { call.started };
-        let view = self.tools.view(call);
+        let view = self.tools.view(Viewer::of(call));
         // That a tool is missing, or unchanged since an approval, only a list asked for later can show.
         let has_tool = |remembered: &Remembered| {
             matches!(call.listing, Listing::Remembered)
@@ -212,13 +212,14 @@ impl Gate {
             let (text, id) = (format!(r#"{{"tools":[{}]}}"#, tools.join(",")), self.journal.next_id());
             self.journal.capture(id, CaptureKind::ToolList, &call.upstream().name, &text, &call.config.masker);
         }
-        self.tools.view(call).list = Some(Remembered { list: list.clone(), asked, expires: Instant::now() + BELIEVED });
+        self.tools.view(Viewer::of(call)).list =
+            Some(Remembered { list: list.clone(), asked, expires: Instant::now() + BELIEVED });
         call.listing = Listing::Fresh(list);
         Ok(())
     }
 
     pub fn fail_to_list(&self, call: &mut Call, cause: String) {
-        let mut view = self.tools.view(call);
+        let mut view = self.tools.view(Viewer::of(call));
         view.failed = Some(Instant::now());
         if let Some(remembered) = &mut view.list {
             remembered.expires = remembered.expires.max(Instant::now() + REPRIEVE);
@@ -245,5 +246,20 @@ impl Gate {
             Some(_) => _ = self.tools.views.remove(&viewer),
             None => self.tools.views.retain(|other, _| other.place != viewer.place || other.owner != viewer.owner),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_viewer_past_the_limit_makes_the_others_be_forgotten() {
+        let tools = Tools::default();
+        let view = |place: usize| drop(tools.view(Viewer { place: place as u64, era: Era::Legacy, owner: None }));
+        (0..MAX_VIEWS).chain([0]).for_each(view);
+        assert_eq!(tools.views.len(), MAX_VIEWS);
+        view(MAX_VIEWS);
+        assert_eq!(tools.views.len(), 1);
     }
 }

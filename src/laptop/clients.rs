@@ -72,3 +72,21 @@ pub(super) fn replace(path: &Path, content: &[u8], permissions: Option<std::fs::
     file.persist(path)?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_the_oldest_config_is_forgotten() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = folder.path();
+        let configs: Vec<_> = (0..=MAX_WRAPPED).map(|n| state.join(n.to_string())).collect();
+        configs.iter().for_each(|config| std::fs::write(config, "").unwrap());
+        std::fs::write(state.join(WRAPPED), serde_json::to_vec(&configs[..MAX_WRAPPED - 1]).unwrap()).unwrap();
+        remember(state, &configs[MAX_WRAPPED - 1], true).unwrap();
+        assert_eq!(wrapped(state), configs[..MAX_WRAPPED]);
+        remember(state, &configs[MAX_WRAPPED], true).unwrap();
+        assert_eq!(wrapped(state), configs[1..]);
+    }
+}

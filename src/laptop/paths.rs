@@ -60,7 +60,8 @@ impl Fence {
 
     /// The worst that any text in `arguments` touches when it is read as a path.
     pub fn inspect(&self, arguments: &Value) -> Option<Touch> {
-        let mut lookups = Lookups(MAX_LOOKUPS);
+        // One more, which is used only by a call that needs too many.
+        let mut lookups = Lookups(MAX_LOOKUPS + 1);
         let touch = self.value(arguments, MAX_NESTED_JSON, &mut lookups);
         touch.max((lookups.0 == 0).then_some(Touch::Unknown))
     }
@@ -253,8 +254,23 @@ mod tests {
     #[test]
     fn padding_does_not_hide_a_link() {
         let (_folder, _, guard) = guarded();
-        let mut paths = vec!["x"; MAX_LOOKUPS];
+        let mut paths = vec!["x"; MAX_LOOKUPS + 1];
         paths.push("link/db");
         assert_eq!(guard.inspect(&json!(paths)), Some(Touch::Unknown));
+    }
+
+    #[test]
+    fn look_ups_and_folders_are_used_up_to_their_limits() {
+        let (_folder, home, guard) = guarded();
+        let inspect = |count| guard.inspect(&json!(vec!["x"; count]));
+        assert_eq!([inspect(MAX_LOOKUPS), inspect(MAX_LOOKUPS + 1)], [None, Some(Touch::Unknown)]);
+        for n in 2..=MAX_BASES + 1 {
+            let base = format!("{home}/{n}");
+            std::fs::create_dir(&base).unwrap();
+            symlink(format!("{home}/keep/state"), format!("{base}/link{n}")).unwrap();
+            guard.add_base(&base);
+        }
+        let is_seen = |n| guard.inspect(&json!(format!("link{n}"))).is_some();
+        assert_eq!([MAX_BASES, MAX_BASES + 1].map(is_seen), [true, false]);
     }
 }

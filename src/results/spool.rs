@@ -170,3 +170,29 @@ impl Body {
         self.source().size()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::draft::Draft;
+
+    #[test]
+    fn past_the_spool_memory_is_used_and_past_that_the_message_fails() {
+        let folder = tempfile::tempdir().unwrap();
+        let (spool, room) = (Spool::new(folder.path().into()), 1 << 20);
+        spool.disk.store(MAX_SPOOLED - room as u64, Ordering::Relaxed);
+        let held = |size: usize| {
+            let (mut draft, bytes) = (Draft::new(&spool), b"0123456".repeat(size / 7 + 1));
+            bytes[..size].chunks(100_000).try_for_each(|chunk| io::Write::write_all(&mut draft, chunk))?;
+            let body = draft.take()?.body().clone();
+            assert!(body.source().read(0..body.size())? == bytes[..size]);
+            io::Result::Ok(body)
+        };
+        assert!(matches!(held(room), Ok(Body::File(_))));
+        assert!(matches!(held(room + 1), Ok(Body::Memory(_))));
+        assert!(matches!(held(64 << 20), Ok(Body::Memory(_))));
+        assert_eq!(held((64 << 20) + 1).unwrap_err().to_string(), "too many large messages are in transit");
+        assert!(matches!(held(room), Ok(Body::File(_))));
+        assert_eq!((spool.memory.load(Ordering::Relaxed), folder.path().read_dir().unwrap().count()), (0, 0));
+    }
+}

@@ -132,3 +132,36 @@ fn follow_in_string(kept: &dyn Source, string: &Token, steps: &[&str], out: &mut
     }
     Ok(true)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::spool::Stored;
+    use crate::shape::Subject;
+
+    #[test]
+    fn the_view_read_longest_ago_gives_way_by_count_by_size_and_by_age() {
+        let id = ResultId::new(Subject::Tool, Main::Text, true, IDLE * 2).unwrap();
+        let key = |n: usize| (Owner::of("a"), id, Some(n.to_string()));
+        let sized = |size| Body::File(Stored::of(tempfile::tempfile().unwrap(), size).into());
+        let (views, small) = (Views::default(), sized(1));
+        let has = |n| views.get(&key(n)).is_some();
+        (0..MAX_VIEWS).for_each(|n| views.insert(key(n), small.clone()));
+        assert!(has(0));
+        views.insert(key(MAX_VIEWS), small.clone());
+        assert_eq!([has(1), has(2), has(0)], [false, true, true]);
+
+        views.insert(key(100), sized(MAX_VIEW_BYTES - 1));
+        assert_eq!([has(2), has(0), has(100)], [false, true, true]);
+        views.insert(key(101), small);
+        assert_eq!([has(0), has(100), has(101)], [false, true, true]);
+
+        for ((.., read), age) in views.0.lock().iter_mut().zip([IDLE, IDLE - Duration::from_secs(10)]) {
+            // A machine that has only just started has no such instant.
+            let Some(then) = Instant::now().checked_sub(age) else { return };
+            *read = then;
+        }
+        views.sweep();
+        assert_eq!([has(100), has(101)], [false, true]);
+    }
+}

@@ -187,7 +187,10 @@ impl<'a> Lines<'a> {
     fn read(&mut self) -> io::Result<bool> {
         self.line.clear();
         self.number += 1;
-        self.offset += (&mut self.file).take(MAX_LINE).read_until(b'\n', &mut self.line)? as u64;
+        self.offset += (&mut self.file).take(MAX_LINE + 1).read_until(b'\n', &mut self.line)? as u64;
+        if self.line.len() as u64 > MAX_LINE && !self.line.ends_with(b"\n") {
+            return Err(self.wrong(format!("a line of a capture file may take at most {} MiB", MAX_LINE >> 20)));
+        }
         Ok(!self.line.is_empty())
     }
 
@@ -210,5 +213,25 @@ impl<'a> Lines<'a> {
 
     fn wrong(&self, cause: impl std::fmt::Display) -> io::Error {
         io::Error::new(ErrorKind::InvalidData, format!("{}, line {}: {cause}", self.path.display(), self.number))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_past_the_limit_is_refused_as_that() {
+        let read = |length: u64| {
+            let mut file = tempfile::NamedTempFile::new().unwrap();
+            file.write_all(b"{\"tidegate_capture\":1,\"tool_lists\":{}}\n").unwrap();
+            file.as_file().set_len(file.as_file().metadata().unwrap().len() + length).unwrap();
+            File::options().append(true).open(file.path()).unwrap().write_all(b"\n").unwrap();
+            let mut lines = Lines::open(file.path()).unwrap().0;
+            lines.read().map(|_| lines.line.len() as u64)
+        };
+        assert_eq!(read(MAX_LINE).unwrap(), MAX_LINE + 1);
+        let error = read(MAX_LINE + 1).unwrap_err().to_string();
+        assert!(error.ends_with("line 2: a line of a capture file may take at most 128 MiB"), "{error}");
     }
 }

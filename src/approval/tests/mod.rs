@@ -1,4 +1,5 @@
 mod any_order;
+mod caps;
 mod deciding;
 mod releasing;
 mod repeats;

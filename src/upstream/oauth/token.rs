@@ -132,3 +132,19 @@ pub fn widen(scopes: &mut Vec<String>, more: &[String]) -> bool {
     }
     scopes.len() > known
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_past_the_limit_is_not_used() {
+        let of = |access: usize, refresh: usize| {
+            let answer =
+                serde_json::json!({ "access_token": "x".repeat(access), "refresh_token": "x".repeat(refresh) });
+            Token::of(&answer).map(|token| token.refresh.is_some())
+        };
+        let (most, past) = (MAX_TOKEN, MAX_TOKEN + 1);
+        assert_eq!([of(most, most), of(most, past), of(past, most)], [Some(true), Some(false), None]);
+    }
+}

@@ -81,7 +81,8 @@ mod strays {
 
     pub fn of(root: Option<Pid>, group: Option<Pid>) -> Vec<OwnedFd> {
         let (mut unvisited, mut strays) = (Vec::from_iter(root), Vec::new());
-        for _ in 0..MAX_DESCENDANTS {
+        // The root takes the first turn.
+        for _ in 0..=MAX_DESCENDANTS {
             let Some(pid) = unvisited.pop() else { break };
             if getpgid(Some(pid)).ok() != group {
                 strays.extend(pidfd_open(pid, PidfdFlags::empty()));
@@ -110,4 +111,30 @@ mod strays {
     }
 
     pub fn signal(_: &Unknown, _: Signal) {}
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use std::io::Read;
+    use std::os::unix::process::CommandExt;
+    use std::process::Stdio;
+
+    #[test]
+    fn descendants_are_followed_up_to_the_limit() {
+        for (descendants, found) in [(512, 1), (513, 0)] {
+            // The first child is visited last. Each ends with its input.
+            let script = format!(
+                "exec 3<&0; setsid sh -c 'echo; exec cat' <&3 & for n in $(seq 2 {descendants}); do cat <&3 & done; echo; wait"
+            );
+            let mut shell = std::process::Command::new("sh");
+            shell.args(["-c", &script]).process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut child = shell.spawn().unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap();
+            let root = Some(rustix::process::Pid::from_child(&child));
+            let strays = strays::of(root, root).len();
+            child.wait().unwrap();
+            assert_eq!(strays, found, "{descendants}");
+        }
+    }
 }
