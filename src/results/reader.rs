@@ -84,12 +84,15 @@ impl<S: Stream<Item = io::Result<Bytes>> + Unpin> Reader<S> {
 
     fn poll_event(&mut self, context: &mut Context<'_>) -> Poll<Result<Option<Event>, ReadError>> {
         loop {
-            if let Some(event) = self.split()? {
-                return Poll::Ready(Ok(Some(event)));
+            let event = self.split()?;
+            // The next poll may be long in coming, and a chunk keeps the connection's whole buffer.
+            if self.at == self.chunk.len() {
+                self.event_start = (self.event_start == Some(self.at)).then_some(0);
+                (self.chunk, self.at) = (Bytes::new(), 0);
             }
-            // Letting go of the chunk lets the connection reuse its buffer.
-            self.event_start = (self.event_start == Some(self.at)).then_some(0);
-            (self.chunk, self.at) = (Bytes::new(), 0);
+            if event.is_some() {
+                return Poll::Ready(Ok(event));
+            }
             let read = std::mem::take(&mut self.read_this_turn);
             if read >= TURN {
                 // Unlike a plain wake-up, this lets the runtime look at other sockets first.

@@ -78,7 +78,13 @@ impl Connection {
     pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         loop {
             match self.body.step(&mut self.input).map_err(io::Error::other)? {
-                Step::Data(data) => return Poll::Ready(Ok(Some(data))),
+                Step::Data(data) => {
+                    // The few bytes of framing after a large piece must not keep its buffer.
+                    if data.len() > LEAST_READ && self.input.len() < 64 {
+                        self.input = Bytes::copy_from_slice(&self.input);
+                    }
+                    return Poll::Ready(Ok(Some(data)));
+                }
                 Step::End => return Poll::Ready(Ok(None)),
                 Step::More if ready!(self.poll_read(cx))? > 0 => {}
                 Step::More if self.body == Body::UntilClose => return Poll::Ready(Ok(None)),

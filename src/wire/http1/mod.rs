@@ -105,7 +105,7 @@ pub fn read_head(input: &mut Bytes) -> Result<Option<Head>, Fault> {
         let status = response.code.and_then(|code| StatusCode::from_u16(code).ok());
         let status =
             status.filter(|status| *status != StatusCode::SWITCHING_PROTOCOLS).ok_or(Fault::Invalid("status"))?;
-        let head = (!status.is_informational()).then(|| Head::of(status, &response, input)).transpose()?;
+        let head = (!status.is_informational()).then(|| Head::of(status, &response)).transpose()?;
         input.advance(length);
         if head.is_some() {
             return Ok(head);
@@ -114,7 +114,7 @@ pub fn read_head(input: &mut Bytes) -> Result<Option<Head>, Fault> {
 }
 
 impl Head {
-    fn of(status: StatusCode, response: &httparse::Response<'_, '_>, input: &Bytes) -> Result<Self, Fault> {
+    fn of(status: StatusCode, response: &httparse::Response<'_, '_>) -> Result<Self, Fault> {
         let is_current = response.version == Some(1);
         let (mut headers, mut length, mut chunked, mut persists) = (HeaderMap::new(), None, false, is_current);
         for field in response.headers.iter() {
@@ -135,7 +135,8 @@ impl Head {
                 }
                 header::CONNECTION => persists &= !items.any(|item| item.eq_ignore_ascii_case(b"close")),
                 name => {
-                    let value = HeaderValue::from_maybe_shared(input.slice_ref(field.value));
+                    // Copied, since a slice would keep the whole read buffer for as long as the call lasts.
+                    let value = HeaderValue::from_bytes(field.value);
                     headers.append(name, value.map_err(|_| Fault::Invalid("header"))?);
                 }
             }
