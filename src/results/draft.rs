@@ -17,7 +17,7 @@ pub const MAX_MESSAGE: u64 = 1 << 30;
 /// A message this small is always held in memory.
 const SMALL: usize = 32 * 1024;
 /// One up to this size is too, while all of them together stay within the budget.
-const MEDIUM: usize = 256 * 1024;
+const MEDIUM: usize = 128 * 1024;
 const MEMORY_BUDGET: u64 = 4 << 20;
 /// The budget when no file can be written, so that a full disk doesn't stop results from being cut and sent.
 const MEMORY_BUDGET_WITHOUT_DISK: u64 = 64 << 20;

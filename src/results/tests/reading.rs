@@ -171,12 +171,12 @@ async fn ids_are_replaced_and_lines_joined_in_memory_and_on_disk() {
 #[tokio::test]
 async fn medium_messages_go_to_disk_once_the_memory_budget_is_spent() {
     let (spool, mut held) = (Spool::default(), Vec::new());
-    let chunks = vec![Bytes::from(" ".repeat(100_000)); 2];
+    let chunks = vec![Bytes::from(" ".repeat(50_000)); 2];
     let read = async || reader(chunks.clone(), Framing::Whole, &spool).next().await.unwrap().unwrap().message.unwrap();
     for _ in 0..60 {
         held.push(read().await);
     }
-    assert_eq!(held.iter().filter(|message| message.text().is_some()).count(), (4 << 20) / (256 << 10));
+    assert_eq!(held.iter().filter(|message| message.text().is_some()).count(), (4 << 20) / (128 << 10));
     held.clear();
     assert!(read().await.text().is_some());
 }
