@@ -1,6 +1,6 @@
 //! Tool lists for a command to look at: from saved files, or from live upstreams.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow};
 
@@ -46,7 +46,8 @@ impl Listed {
     }
 }
 
-fn read(path: &PathBuf) -> anyhow::Result<Vec<Tool>> {
+/// A saved tool list.
+pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Tool>> {
     let tools = std::fs::read_to_string(path).map_err(anyhow::Error::from);
     tools
         .and_then(|text| catalog::read_list(&text).map_err(|problem| anyhow!(problem)))

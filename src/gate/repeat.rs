@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::stakes::Stakes;
 use super::{Call, Gate, Hold, Next, Refusal};
-use crate::approval::{Done, MAX_REPLY, Repeat, SPENT_FOR};
+use crate::approval::{Done, Lead, MAX_REPLY, Repeat, SPENT_FOR};
 use crate::audit::{CallId, Note};
 use crate::catalog::Class;
 use crate::mcp::{Era, reply};
@@ -75,14 +75,10 @@ impl Gate {
     /// Keeps the response for identical calls, unless nobody should want it.
     pub(super) async fn finish_lead(&self, call: &mut Call, response: &Message, delivered: bool) {
         let stakes = call.stakes();
-        let keep = window(stakes.dedupe, &stakes.approval);
         let Some(lead) = stakes.lead.take() else { return };
         let goes_on = response.head().result_type.as_deref() == Some("input_required");
-        let _ = match delivered && (stakes.dedupe.is_none() || goes_on) {
-            true => lead.abandon(),
-            false => lead.finish(kept(response, &stakes.approval).await, keep),
-        }
-        .await;
+        let is_wanted = !delivered || stakes.dedupe.is_some() && !goes_on;
+        end(lead, is_wanted.then_some(response), stakes.dedupe, &stakes.approval).await;
     }
 
     /// Ends a call as its own stream would have, now that its result has come on a resumed one. An error ends
@@ -90,13 +86,9 @@ impl Gate {
     pub(super) async fn finish_resumed(&self, call: &Call, response: &Message, delivered: bool) {
         let Some((id, once)) = call.resumed_once().filter(|_| response.head().kind == Kind::Result) else { return };
         let (id, digest) = (id.to_string(), hex::decode(&once.digest).unwrap_or_default());
-        let keep = window(once.dedupe, &once.approval);
-        let lead = self.repeats.rejoin(&call.caller().key, &digest, keep, &id);
-        let _ = match delivered && once.dedupe.is_none() {
-            true => lead.abandon(),
-            false => lead.finish(kept(response, &once.approval).await, keep),
-        }
-        .await;
+        let lead = self.repeats.rejoin(&call.caller().key, &digest, window(once.dedupe, &once.approval), &id);
+        let is_wanted = !delivered || once.dedupe.is_some();
+        end(lead, is_wanted.then_some(response), once.dedupe, &once.approval).await;
         if let Some(approval) = once.approval.as_ref().filter(|_| delivered) {
             let _ = self.desk.delivered(approval, &id).await;
         }
@@ -150,9 +142,16 @@ fn window(dedupe: Option<Duration>, approval: &Option<String>) -> Duration {
     dedupe.unwrap_or(if approval.is_some() { SPENT_FOR } else { UNCOLLECTED })
 }
 
-/// `None` if the response is too large to keep.
-async fn kept(response: &Message, approval: &Option<String>) -> Option<String> {
-    serde_json::to_string(&Kept { approval: approval.clone(), response: response.load(MAX_REPLY).await.ok()? }).ok()
+/// Ends a lead, with the response if an identical call may yet want it. One too large to keep still stops a repeat.
+async fn end(lead: Lead, wanted: Option<&Message>, dedupe: Option<Duration>, approval: &Option<String>) {
+    let _ = match wanted {
+        None => lead.abandon(),
+        Some(response) => {
+            let kept = response.load(MAX_REPLY).await.map(|response| Kept { approval: approval.clone(), response });
+            lead.finish(kept.ok().and_then(|kept| serde_json::to_string(&kept).ok()), window(dedupe, approval))
+        }
+    }
+    .await;
 }
 
 /// The earlier response under this call's id, saying that it is one.

@@ -1,7 +1,7 @@
 //! Budgets as rows of the store.
 //!
-//! A budget keeps its running sum, and its charges in at most [`SLOTS`] slices of the window. A slice comes back
-//! when its latest charge leaves the window, so an amount may return a thousandth of the window late, never early.
+//! A budget keeps its running sum, and its charges in at most [`Charge::SLICES`] slices of the window. A slice comes
+//! back when its latest charge leaves the window, so an amount may return a thousandth of the window late, never early.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,6 @@ use crate::store::{Error, Many, Result, Row, Store, Tally, Tx, Values, args};
 use crate::text;
 use crate::units::{Time, later};
 
-const SLOTS: i64 = 1000;
 pub(super) const MAX_SCOPE_SHOWN: usize = 256;
 
 const LOCK: Many = Many {
@@ -83,7 +82,7 @@ pub(super) async fn lock<'a>(tx: &mut Tx, named: &BTreeMap<&'a str, &Charge>, no
         let (scope, tally) = (text::clip(&charge.scope, MAX_SCOPE_SHOWN), Tally::name("budgets", &charge.rule));
         rows.push(Values::of(args![budget, charge.rule, &*scope, charge.max, window / 1000, tally]));
         borders.push(Values::of(args![budget, now.timestamp_micros().saturating_sub(window)]));
-        let slice = (window / SLOTS).max(1);
+        let slice = (window / i64::from(Charge::SLICES)).max(1);
         let (slot, used) = (now.timestamp_micros() / slice * slice, Decimal::ZERO);
         let (window, expires) = (charge.window, Time::UNIX_EPOCH);
         accounts.insert(budget, Account { slot, used, added: None, opens: Some(tally), window, expires });

@@ -107,6 +107,11 @@ pub struct Charge {
     pub message: Option<String>,
 }
 
+impl Charge {
+    /// A budget's charges are kept in at most this many slices of its window, in the store and in a simulation.
+    pub const SLICES: u32 = 1000;
+}
+
 /// A limit on the calls that share `rule` and `scope`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cap<L> {

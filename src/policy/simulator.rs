@@ -7,9 +7,6 @@ use rust_decimal::Decimal;
 use super::{Call, Cap, Charge, Decision, History, OverBudget, Past, Policy, Verdict};
 use crate::units::{Rate, Time, later};
 
-/// A budget's charges are kept in at most this many slices of its window, as in the store.
-const SLICES: u32 = 1000;
-
 /// Takes calls oldest first. They are taken one at a time, so `concurrent` never stops one.
 pub struct Simulator<'p> {
     policy: &'p Policy,
@@ -100,7 +97,7 @@ impl<'p> Simulator<'p> {
             let account = self.accounts.entry((charge.rule.clone(), charge.scope.clone())).or_default();
             account.spent = account.spent.saturating_add(charge.amount);
             let leaves = later(now, charge.window);
-            match account.slices.back_mut().filter(|(first, ..)| now < later(*first, charge.window / SLICES)) {
+            match account.slices.back_mut().filter(|(first, ..)| now < later(*first, charge.window / Charge::SLICES)) {
                 Some(slice) => *slice = (slice.0, leaves, slice.2.saturating_add(charge.amount)),
                 None => account.slices.push_back((now, leaves, charge.amount)),
             }

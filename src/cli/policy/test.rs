@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context as _, anyhow, ensure};
 
 use crate::catalog::{self, Tool};
-use crate::cli::{Context, output};
+use crate::cli::{Context, listed, output};
 use crate::config::{Overrides, Source, include};
 use crate::policy::{Policy, TestFile, packs};
 
@@ -41,15 +41,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         let subject = subject.or_else(|| context.source(Overrides::default()).path);
         ensure!(subject.is_some(), "{name} has no policy to test; name one with `policy:` in it, or with -c");
         let config = Source { path: subject, overrides: Overrides::default() }.load()?;
-        let tools = tests.tools_file.as_ref().map(|file| saved_tools(&folder.join(file))).transpose()?;
-        let upstream = config.upstreams.keys().next().filter(|_| config.upstreams.len() == 1);
-        tally.run(
-            &name,
-            &tests,
-            &config.policy,
-            upstream.map_or("default", String::as_str),
-            tools.unwrap_or_default(),
-        )?;
+        let tools = tests.tools_file.as_ref().map(|file| listed::read(&folder.join(file))).transpose()?;
+        let upstream = config.sole_upstream().map_or("default", |upstream| &upstream.name);
+        tally.run(&name, &tests, &config.policy, upstream, tools.unwrap_or_default())?;
     }
     output::line(format!("{} passed, {} failed", tally.passed, tally.failed))?;
     Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -112,10 +106,4 @@ fn stem(path: &Path) -> Option<&str> {
 fn sibling(tests: &Path) -> Option<PathBuf> {
     let stem = stem(tests)?;
     ["yaml", "yml"].into_iter().map(|ending| PathBuf::from(format!("{stem}.{ending}"))).find(|path| path.is_file())
-}
-
-fn saved_tools(path: &Path) -> anyhow::Result<Vec<Tool>> {
-    let text = std::fs::read_to_string(path).map_err(anyhow::Error::from);
-    text.and_then(|text| catalog::read_list(&text).map_err(anyhow::Error::msg))
-        .with_context(|| format!("can't read {}", path.display()))
 }

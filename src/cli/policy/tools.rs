@@ -80,9 +80,9 @@ pub(super) async fn lists(
 ) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
     let mut lists = listed.lists(context).await?;
     if let ([(name, _)], [_], None) = (lists.as_mut_slice(), listed.file.as_slice(), &listed.target.name)
-        && let [sole] = context.config()?.upstreams.keys().collect::<Vec<_>>().as_slice()
+        && let Some(sole) = context.config()?.sole_upstream()
     {
-        name.clone_from(sole);
+        name.clone_from(&sole.name);
     }
     Ok(lists)
 }
