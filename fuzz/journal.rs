@@ -78,7 +78,7 @@ fn lines(segment: &[u8]) -> impl Iterator<Item = &[u8]> {
     segment.split_inclusive(|byte| *byte == b'\n').filter(|line| line.ends_with(b"\n"))
 }
 
-/// The lines with the hashes that docs/audit.md says they should have.
+/// The lines with the hashes that docs/reference/audit.md says they should have.
 fn chained(segment: &[u8]) -> Vec<u8> {
     let (mut hash, mut out) = ("0".repeat(32), Vec::new());
     for line in lines(segment) {

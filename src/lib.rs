@@ -1,7 +1,7 @@
 //! Tidegate, a transparent MCP gateway.
 //!
 //! A module imports only from the modules listed before it. Those from `wire` to `truncate` are pure: no I/O, and
-//! time is an argument. `docs/architecture.md` follows one call through them.
+//! time is an argument. `docs/contributing/architecture.md` follows one call through them.
 
 mod backoff;
 pub mod principal;

@@ -2,7 +2,7 @@
 //!
 //! [`Journal`], in `write/`, writes one stream per process under `<state>/audit/`. [`Log`], in `read/`, joins each
 //! call's records into a [`Row`] and merges the streams. The files beside them are the format that both share, which
-//! `docs/audit.md` describes.
+//! `docs/reference/audit.md` describes.
 
 mod call;
 mod capture;

@@ -9,8 +9,9 @@ use crate::harness::*;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages =
-        fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
+    let folders = ["docs", "docs/guides", "docs/reference", "docs/contributing"];
+    let entries = folders.into_iter().flat_map(|folder| fs::read_dir(root.join(folder)).unwrap());
+    let pages = entries.map(|entry| entry.unwrap().path()).chain([root.join("README.md")]);
     let pages = pages.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
@@ -22,7 +23,9 @@ async fn every_config_example_loads() {
     let mut checked = 0;
     for (path, page) in pages() {
         for block in blocks.captures_iter(&page).map(|block| block[1].to_owned()) {
-            if block.lines().next().unwrap().ends_with(".test.yaml") {
+            if block.lines().next().unwrap().ends_with(".test.yaml")
+                || block.lines().next().unwrap().ends_with(".eval.yaml")
+            {
                 continue;
             }
             let mut gateway = Gateway::prepare(&block);

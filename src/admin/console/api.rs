@@ -1,4 +1,4 @@
-//! The JSON admin API. Each route is one [`Action`], and answers with its [`Reply`]. `docs/admin-api.md` lists them.
+//! The JSON admin API. Each route is one [`Action`], and answers with its [`Reply`]. `docs/reference/admin-api.md` lists them.
 
 use std::sync::Arc;
 

@@ -94,7 +94,7 @@ fn files(mut paths: Vec<PathBuf>, context: &Context) -> anyhow::Result<Vec<PathB
     }
     files.sort();
     files.dedup();
-    ensure!(!files.is_empty(), "no *.test.yaml file was found; docs/policies.md shows how to write one");
+    ensure!(!files.is_empty(), "no *.test.yaml file was found; docs/reference/policies.md shows how to write one");
     Ok(files)
 }
 

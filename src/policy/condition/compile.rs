@@ -295,7 +295,7 @@ impl Compiler {
         let (over, key, value, keep, body) = match (operands, gives) {
             ([over, key, value, body], _) => (over, key, value, None, body),
             ([over, key, value, keep, body], Gives::List | Gives::Map) => (over, key, value, Some(*keep), body),
-            _ => return Err(format!("write list.{name}(position, item, ...); see docs/conditions.md")),
+            _ => return Err(format!("write list.{name}(position, item, ...); see docs/reference/conditions.md")),
         };
         self.repeat(over, Some(variable_name(key)?), variable_name(value)?, keep, body, gives)
     }
@@ -367,9 +367,11 @@ fn function(name: &str, count: usize) -> Result<&'static Function, String> {
     match functions::ALL.iter().find(|function| function.name == name) {
         Some(function) if (count..=count + function.optional).contains(&function.takes.len()) => Ok(function),
         _ => Err(match text::nearest(name, known) {
-            Some(same) if same == name => format!("{name}() does not take {count} values; see docs/conditions.md"),
+            Some(same) if same == name => {
+                format!("{name}() does not take {count} values; see docs/reference/conditions.md")
+            }
             Some(near) => format!("there is no function {name}(); did you mean {near}()?"),
-            None => format!("there is no function {name}(); docs/conditions.md lists them"),
+            None => format!("there is no function {name}(); docs/reference/conditions.md lists them"),
         }),
     }
 }

@@ -85,7 +85,7 @@ async fn the_dashboard_the_alerts_and_the_manual_name_only_real_metrics() {
         Regex::new(r"tidegate_[a-z_]+").unwrap().find_iter(text).map(|name| name.as_str().to_owned()).collect()
     };
     let page = gateway.admin_text("/metrics").await;
-    let manual = include_str!("../../../docs/operations.md");
+    let manual = include_str!("../../../docs/reference/operations.md");
     let dashboard = include_str!("../../../deploy/monitoring/dashboard.json");
     for text in [dashboard, include_str!("../../../deploy/monitoring/alerts.yaml"), manual] {
         let (real, named) = (names(&page), names(text));
@@ -93,6 +93,6 @@ async fn the_dashboard_the_alerts_and_the_manual_name_only_real_metrics() {
         assert_eq!(named.iter().find(|name| !real.contains(name)), None);
     }
     for family in page.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names) {
-        assert!(manual.contains(&family), "docs/operations.md lacks {family}");
+        assert!(manual.contains(&family), "docs/reference/operations.md lacks {family}");
     }
 }
