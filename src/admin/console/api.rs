@@ -124,7 +124,7 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
 
 fn freeze(body: &Bytes) -> Result<Action> {
     read(body).map(|Freeze { key, upstream, reason, force }| Action::Freeze {
-        scope: Scope { key, upstream },
+        scope: Scope { key, upstream, ..Scope::default() },
         reason,
         force,
     })

@@ -61,6 +61,7 @@ pub async fn create(Extension(visit): Extension<Visit>, Form(form): Form<Wanted>
             groups: form.groups.split(',').filter_map(filled).collect(),
             plan: filled(&form.plan),
             expires_in: filled(&form.expires_in).map(|span| span.parse()).transpose().map_err(Problem::invalid)?,
+            ..NewKey::named("")
         };
         Ok(ask!(visit, Action::CreateKey(new), Issued))
     };

@@ -118,7 +118,7 @@ pub async fn report(Extension(visit): Extension<Visit>, Query(last): Query<Last>
 }
 
 pub async fn freeze(Extension(visit): Extension<Visit>, Form(switch): Form<Switch>) -> Result<Response> {
-    let scope = Scope { key: filled(&switch.key), upstream: filled(&switch.upstream) };
+    let scope = Scope { key: filled(&switch.key), upstream: filled(&switch.upstream), ..Scope::default() };
     let Err(problem) =
         visit.perform(Action::Freeze { scope, reason: filled(&switch.reason), force: switch.force }).await
     else {
