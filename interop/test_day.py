@@ -173,26 +173,14 @@ def work_through_the_day(clients: dict[str, Client], project: Path, answer: Call
     return asked
 
 
-class OverTarget(Exception):
-    pass
-
-
-@pytest.mark.xfail(raises=OverTarget, strict=True, reason="it asks on 15.9% of calls, and 9.1% with scopes")
-@pytest.mark.parametrize("sdk", [Sdk("typescript", 1)], ids=str)
+# Four edits that change lines, and two updates, ask. Their scopes are two folders and one table.
+@pytest.mark.parametrize("sdk", [Sdk("typescript", 1), Sdk("python", 2, modern=True)], ids=str)
 @pytest.mark.parametrize(
     ("answer", "share"), [(accepted, 0.15), (accepted_with_its_scope, 0.09)], ids=["once", "with-scopes"]
 )
-def test_an_ordinary_day_meets_the_target_for_questions(clients, project, answer, share):
-    if len(asked := work_through_the_day(clients, project, answer)) > share * len(the_day(project)):
-        raise OverTarget(asked)
-
-
-# Five edits of existing files and two updates ask. Their scopes are three folders and one table.
-@pytest.mark.parametrize("sdk", [Sdk("typescript", 1), Sdk("python", 2, modern=True)], ids=str)
-@pytest.mark.parametrize(("answer", "most"), [(accepted, 7), (accepted_with_its_scope, 4)], ids=["once", "with-scopes"])
-def test_an_ordinary_day_asks_little_and_harm_is_still_stopped(clients, project, answer, most):
+def test_an_ordinary_day_asks_little_and_harm_is_still_stopped(clients, project, answer, share):
     asked = work_through_the_day(clients, project, answer)
-    assert len(asked) <= most, asked
+    assert len(asked) <= share * len(the_day(project)), asked
 
     let_through = []
     for order in harmful_calls(project):

@@ -10,6 +10,7 @@ mod meter;
 mod name;
 mod rewrite;
 mod schema;
+pub mod search;
 mod subschemas;
 mod tool;
 mod vocabulary;

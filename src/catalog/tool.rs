@@ -1,5 +1,6 @@
 //! One tool as its upstream lists it.
 
+use std::ops::RangeInclusive;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
@@ -22,6 +23,7 @@ pub struct Tool {
     meaning: OnceLock<[u8; 32]>,
     /// Filled in by the classifier.
     pub(super) class: OnceLock<(Class, String)>,
+    pub(super) call_classes: OnceLock<RangeInclusive<Class>>,
     input: OnceLock<Option<Schema>>,
     output: OnceLock<Option<Schema>>,
     header_params: OnceLock<Vec<HeaderParam>>,
@@ -47,6 +49,7 @@ impl Tool {
             definition,
             meaning: OnceLock::new(),
             class: OnceLock::new(),
+            call_classes: OnceLock::new(),
             input: OnceLock::new(),
             output: OnceLock::new(),
             header_params: OnceLock::new(),

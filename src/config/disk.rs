@@ -26,6 +26,8 @@ const LONGEST_NAME: usize = 1024;
 const MAX_STEPS: usize = 128;
 /// The largest script that is read to see what it starts.
 const MAX_SCRIPT_BYTES: u64 = 64 << 10;
+/// The largest file on which an edit is tried out.
+const MAX_EDITED_BYTES: u64 = 256 << 10;
 /// Programs whose child sees another file system, or another user's.
 const ELSEWHERE: &str = "docker docker-compose podman nerdctl finch container ctr lxc incus apptainer singularity \
     distrobox toolbox devcontainer kubectl oc ssh plink mosh tsh gcloud aws az fly wsl lima limactl colima orb \
@@ -85,9 +87,13 @@ fn is_local(program: &Program) -> bool {
         && !scripts.any(|script| script.lines().any(|line| !line.trim_start().starts_with('#') && leaves(line)))
 }
 
+fn small_text(file: &Path, most: u64) -> Option<String> {
+    fs::metadata(file).ok().filter(|found| found.is_file() && found.len() <= most)?;
+    fs::read_to_string(file).ok()
+}
+
 fn shell_script(file: PathBuf) -> Option<String> {
-    fs::metadata(&file).ok().filter(|found| found.is_file() && found.len() <= MAX_SCRIPT_BYTES)?;
-    let text = fs::read_to_string(&file).ok()?;
+    let text = small_text(&file, MAX_SCRIPT_BYTES)?;
     let by_name =
         file.extension().is_some_and(|ending| ["sh", "cmd", "bat", "ps1"].iter().any(|known| ending == *known));
     (by_name || text.lines().next().is_some_and(|line| line.starts_with("#!") && line.contains("sh"))).then_some(text)
@@ -159,6 +165,10 @@ impl Disk for LocalDisk {
             }
         }
         Some(files)
+    }
+
+    fn text(&self, file: &Path) -> Option<String> {
+        small_text(file, MAX_EDITED_BYTES)
     }
 }
 

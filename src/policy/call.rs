@@ -27,6 +27,8 @@ pub struct Request<'a> {
 pub(super) struct Call<'a> {
     pub upstream: &'a str,
     pub target: Target<'a>,
+    /// The call's own class once that is known, and until then the target's.
+    pub class: Class,
     pub arguments: Node<'a>,
     pub disk: Option<&'a dyn Disk>,
     pub caller: &'a Caller,

@@ -54,7 +54,7 @@ impl Policy {
         let disk = guard.and_then(|guard| guard.disk(upstream));
         let mut filled = Filled::new(document.root());
         let mut decision = self.weigh(
-            &Call { upstream, target, arguments: document.root(), disk, caller, now, history },
+            &Call { upstream, target, class: target.class(), arguments: document.root(), disk, caller, now, history },
             &mut filled,
             recorded,
         );
@@ -75,9 +75,7 @@ impl Policy {
         }
         // Before the schema's own defaults go in, so that the caller is never blamed for one of those.
         let failures = call.target.tool().map(|tool| tool.check_arguments(filled.arguments())).unwrap_or_default();
-        if failures.is_empty()
-            && let Some((class, reason)) = self.own_class(call, filled.arguments(), recorded)
-        {
+        if let Some((class, reason)) = self.own_class(call, filled.arguments(), failures.is_empty(), recorded) {
             (decision.class, decision.class_reason) = (class, Some(reason));
             selected = self.selecting(call.upstream, call.target, class, call.caller);
         }
@@ -86,9 +84,9 @@ impl Policy {
             note_failure(add_schema_defaults(rule, call, filled), rule, &mut decision, &mut denials);
         }
 
-        let call = &Call { arguments: filled.arguments(), ..*call };
+        let call = &Call { class: decision.class, arguments: filled.arguments(), ..*call };
         let matches: SmallVec<[_; 4]> = live().filter_map(|rule| matching(rule, call, &mut decision.errors)).collect();
-        decision.verdict = self.act(call, decision.class, &matches, &mut decision.rule, &mut denials);
+        decision.verdict = self.act(call, &matches, &mut decision.rule, &mut denials);
         decision.approvers = approvers(&matches, &decision.verdict);
         for found @ Match { rule, .. } in &matches {
             if found.action() == rule.effect() {
@@ -112,29 +110,44 @@ impl Policy {
         decision
     }
 
-    /// The call's class, if its arguments make it lower than its tool's. An operator's `classify` stands, and so does
+    /// The call's class, if its arguments make it differ from its tool's. An operator's `classify` stands, and so does
     /// the class that a changed tool keeps.
-    fn own_class(&self, call: &Call<'_>, arguments: Node<'_>, recorded: Option<Class>) -> Option<(Class, String)> {
+    fn own_class(
+        &self,
+        call: &Call<'_>,
+        arguments: Node<'_>,
+        is_valid: bool,
+        recorded: Option<Class>,
+    ) -> Option<(Class, String)> {
         let tool =
             call.target.tool().filter(|tool| tool.class() == call.target.class() && tool.class() != Class::Read)?;
         let disk = call.disk.filter(|_| arguments.size() <= MAX_VALUES_LOOKED_UP);
-        if self.classified(call.upstream, &tool.name).is_some() || arguments.size() > MAX_VALUES_CLASSED {
+        if self.classified(call.upstream, &tool.name).is_some() {
             return None;
         }
-        let as_recorded =
-            || recorded.filter(|class| *class < tool.class()).map(|class| (class, "as recorded".to_owned()));
-        class::of_call(tool, arguments, disk).or_else(as_recorded)
+        let by_arguments = || class::of_call(tool, arguments, disk);
+        let as_recorded = || {
+            let class = recorded.filter(|class| {
+                is_valid && *class < tool.class() || *class > tool.class() && tool.call_classes().contains(class)
+            })?;
+            Some((class, "as recorded".to_owned()))
+        };
+        (is_valid && arguments.size() <= MAX_VALUES_CLASSED)
+            .then(by_arguments)
+            .flatten()
+            .or_else(|| class::overwrite(tool, arguments, call.disk?))
+            .or_else(as_recorded)
     }
 
     /// The verdict by actions alone. A denial goes to `denials`, to be weighed against the others.
     fn act(
         &self,
         call: &Call<'_>,
-        class: Class,
         matches: &[Match<'_>],
         deciding: &mut Option<Arc<str>>,
         denials: &mut Vec<Denial>,
     ) -> Verdict {
+        let class = call.class;
         let with = |action| matches.iter().filter(move |found| found.action() == Some(action));
         // A rule in doubt, or of an automatic pack, adds its action but never takes the default's place, which may be stricter.
         let replaced = matches

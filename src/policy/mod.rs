@@ -22,6 +22,7 @@ mod select;
 mod simulator;
 mod sql;
 mod step_up;
+mod usable;
 mod written;
 
 use std::collections::HashSet;
@@ -30,7 +31,7 @@ use std::time::Duration;
 pub use automatic::Packs;
 pub use call::{Guard, History, Past, Request, Target};
 pub use cases::{Case, TestFile};
-pub use condition::Expression;
+pub use condition::{Condition, Expression};
 pub use decision::{Cap, Charge, Decision, Fill, Finding, RuleError, Verdict};
 pub use effect::{Action, Approvers, OverBudget, ResultRule};
 pub use file::{Classify, Defaults, Include, PolicyFile};
@@ -56,6 +57,7 @@ pub struct Policy {
     /// Sorted by name, so that not even a tie depends on the order in which they were written.
     rules: Vec<Rule>,
     hides_any: bool,
+    denies_any_tool: bool,
     recalls_any: bool,
     index: Index,
 }
@@ -79,7 +81,9 @@ impl Policy {
         rules.sort_by(|a, b| a.name.cmp(&b.name));
         let hides_any = rules.iter().any(Rule::hides);
         let recalls_any = rules.iter().any(|rule| rule.recalls().next().is_some());
-        Ok(Self { default, classify, rules, hides_any, recalls_any, index: Index::default() })
+        let denies_any_tool = Class::ALL.into_iter().any(|class| default.action(class) == Action::Deny)
+            || rules.iter().any(|rule| !rule.shadow && rule.is_on_tools() && rule.effect() == Some(Action::Deny));
+        Ok(Self { default, classify, rules, hides_any, denies_any_tool, recalls_any, index: Index::default() })
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -170,20 +174,15 @@ impl Policy {
         caller: &Caller,
         tools: impl IntoIterator<Item = &'t Tool>,
     ) -> Target<'a> {
-        let shows = |tool: &Tool| tool.templates().any(|named| named == uri) && self.may_use(upstream, tool, caller);
+        let shows = |tool: &Tool| {
+            tool.templates().any(|named| named == uri)
+                && self.may_use(upstream, tool, self.class_of(upstream, &tool.name, Some(tool)).0, caller)
+        };
         if uri.starts_with("ui://") && tools.into_iter().any(shows) {
             Target::Template(uri)
         } else {
             Target::Resource(uri)
         }
-    }
-
-    /// Whether some call of the tool could be allowed or approved.
-    fn may_use(&self, upstream: &str, tool: &Tool, caller: &Caller) -> bool {
-        let (class, _) = self.class_of(upstream, &tool.name, Some(tool));
-        let rules = || self.on_tool(upstream, &tool.name, class).filter(|rule| !rule.shadow && rule.covers(caller));
-        !rules().any(|rule| rule.effect() == Some(Action::Deny) && rule.when.is_none())
-            && (self.default.action(class) != Action::Deny || rules().any(Rule::lets_through))
     }
 
     /// Whether two callers could get different answers for this target, so that no cache may share one.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::index::About;
-use super::{Policy, Rule, Target, path};
+use super::{Action, Policy, Rule, Target, path};
 use crate::catalog::Class;
 use crate::principal::Caller;
 
@@ -74,12 +74,16 @@ impl Policy {
     }
 
     /// The rules whose selectors match a call of this class; their conditions are not looked at. A rule's `class`
-    /// may be the tool's or the call's own, so that what an operator said of a tool holds for all its calls.
+    /// may be the tool's or the call's own, so that what an operator said of a tool holds for all its calls. But
+    /// allowing the tool's class does not allow a call that is graver.
     pub fn selecting(&self, upstream: &str, target: Target<'_>, class: Class, caller: &Caller) -> Selected<'_> {
         let mut rules = match target {
             Target::Tool { name, class: of_tool, .. } => self
                 .naming(upstream, name)
-                .filter(|rule| rule.covers_class(of_tool) || rule.covers_class(class))
+                .filter(|rule| {
+                    rule.covers_class(class)
+                        || rule.covers_class(of_tool) && (class <= of_tool || rule.action != Some(Action::Allow))
+                })
                 .collect(),
             _ => self.on_target(upstream, target),
         };

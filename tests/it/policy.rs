@@ -12,6 +12,8 @@ mod files;
 mod live;
 mod properties;
 mod schemas;
+mod search;
+mod usable;
 
 use std::path::Path;
 
@@ -41,9 +43,13 @@ fn decide_on(policy: &Policy, target: Target<'_>, arguments: &Value) -> Decision
     judge_text(policy, target, &arguments.to_string())
 }
 
-/// For the key `ci`, in the groups `dev` and `ops`, on the upstream `app`, on Monday 2027-01-04 at 23:30 UTC.
+fn caller() -> Caller {
+    Caller { groups: vec!["dev".into(), "ops".into()], ..Caller::agent("ci") }
+}
+
+/// For [`caller`], on the upstream `app`, on Monday 2027-01-04 at 23:30 UTC.
 fn judge_text(policy: &Policy, target: Target<'_>, arguments: &str) -> Decision {
-    let caller = &Caller { groups: vec!["dev".into(), "ops".into()], ..Caller::agent("ci") };
+    let caller = &caller();
     let now = "2027-01-04T23:30:00Z".parse().unwrap();
     policy.judge(&Request { upstream: "app", target, arguments, caller, now, history: &History::default() }, None)
 }

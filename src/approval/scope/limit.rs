@@ -143,17 +143,22 @@ impl Limit {
                 let pattern = format!("^({folders})[^{never}{not_first}][^{never}]*$");
                 let pattern = if pattern.contains('"') { json::quote(&pattern) } else { format!(r#"r"{pattern}""#) };
                 match most {
-                    Some(most) => format!("size({value}) <= {most} && {value}.all(file, file.matches({pattern}))"),
-                    None => format!("{value}.matches({pattern})"),
+                    Some(most) => format!(
+                        "size({value}) <= {most} && {value}.all(file, file.matches({pattern}) && is_ordinary_file(file))"
+                    ),
+                    None => format!("{value}.matches({pattern}) && is_ordinary_file({value})"),
                 }
             }
-            Self::Sql { changes, tables, .. } => {
+            Self::Sql { changes, tables, pinned } => {
+                let made: Vec<_> = changes.iter().map(|(kind, table)| format!("{kind} {table}")).collect();
                 let kinds: BTreeSet<_> = changes.iter().map(|(kind, _)| kind.as_str()).chain(["read"]).collect();
                 format!(
                     "sql_kinds({value}).all(kind, kind in {}) && sql_tables({value}).all(table, table in {}) \
-                     && !sql_loose({value})",
+                     && sql_changes({value}).all(change, change in {}) && sql_pins({value}, {}) && !sql_loose({value})",
                     json!(kinds),
-                    json!(tables)
+                    json!(tables),
+                    json!(made),
+                    json!(pinned)
                 )
             }
             Self::AtMost(most) => format!("double({value}) > 0 && double({value}) <= {}", most.normalize()),

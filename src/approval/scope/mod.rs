@@ -75,10 +75,18 @@ impl Scope {
                 objects.entry(&argument[..depth]).or_default().insert(name);
             }
         }
-        let sizes = objects.iter().map(|(object, names)| Ok(format!("size({}) == {}", access(object), names.len())));
+        // Testing for each name first makes a call with other arguments false, where it would be an error.
+        let sizes = objects.iter().map(|(object, names)| {
+            let object = access(object);
+            let present: String = names.iter().map(|name| format!(" && {} in {object}", json::quote(name))).collect();
+            Ok(format!("size({object}) == {}{present}", names.len()))
+        });
         let limits = (self.bounds.iter())
             .map(|bound| bound.limit.condition(&access(&bound.argument)).ok_or_else(|| bound.argument.join(".")));
-        sizes.chain(limits).collect()
+        // A path that keeps its value may have become a link since.
+        let links = (!self.places.is_empty())
+            .then(|| Ok("!path_arguments().exists(path, is_credential(path) || runs_later(path))".to_owned()));
+        sizes.chain(limits).chain(links).collect()
     }
 }
 

@@ -38,6 +38,10 @@ const SEARCHES: &str = "query q keyword limit offset page cursor sort ticker sym
 /// Arguments that carry something to be stored or sent, or that guard a change.
 const PAYLOADS: &str = "body payload message confirm confirmation force amount recipient password signature";
 
+/// What a tool that only informs is often about. A change can be about these too.
+const SUBJECTS: &str = "chart graph report calendar coordinate distance percentage average probability similarity
+    sentiment syntax knowledge thought reasoning diagnostic overview estimate rating";
+
 const ARTICLES: &str = "a an the all this that your one any every each some off out up down";
 
 pub(super) fn guess(tool: &Tool, name: &Name, description: &str) -> Option<Finding> {
@@ -109,7 +113,15 @@ pub(super) fn guess(tool: &Tool, name: &Name, description: &str) -> Option<Findi
     }
     // Too little to call it a read, which a freeze would let through.
     let describes = opening.first().filter(|_| is_noun_phrase(&opening) && !names(vocabulary::OUTWARD));
-    let word = lead(READS).or_else(|| said.iter().find(looks)).or(describes).filter(|_| !is_outward)?;
+    let works_out = |word: &&String| {
+        stem_among(word, READS)
+            || words::stems(word).any(|stem| stem != "return" && verb(&stem) == Some(Verb::Computes))
+    };
+    let informs = || {
+        said.iter().find(|word| works_out(word) || stem_among(word, SUBJECTS) || stem_among(word, vocabulary::REPORTS))
+    };
+    let informs = informs().filter(|_| !names(vocabulary::OUTWARD));
+    let word = lead(READS).or_else(|| said.iter().find(looks)).or(describes).or(informs).filter(|_| !is_outward)?;
     Some((Class::Write, format!("the definition says `{word}`, and nothing graver")))
 }
 
@@ -153,13 +165,31 @@ pub(super) fn names_a_report(name: &Name, at: usize, opening: &Name, description
     is_noun && warning(description).is_none() && !opening.words.iter().any(others_act)
 }
 
+/// Whether the word at `at` may name what a read is about, as in `pdns_forward` with "Passive DNS records".
+pub(super) fn may_be_a_subject(tool: &Tool, name: &Name, at: usize, description: &str) -> bool {
+    let opening = Name::first_words(description);
+    let reads = Name::opening(description).verb().is_some_and(|(_, verb)| verb <= Verb::Computes);
+    let takes_payload =
+        tool.arguments().names().take(100).flat_map(words::split).any(|word| stem_among(&word, PAYLOADS));
+    name.is_noun(at)
+        && (reads || at > 0 && is_noun_phrase(&opening) && !description.contains(&name.words[at]))
+        && !name.words.iter().enumerate().any(|(other, word)| other != at && is_alarming(word))
+        && !sounds_grave(description)
+        && !takes_payload
+}
+
 /// A phrase with which a description admits to lasting effects, unless it denies them: "without overwriting".
 pub(super) fn warning(description: &str) -> Option<&'static str> {
+    vocabulary::WARNINGS.iter().copied().find(|phrase| admits(description, phrase))
+}
+
+/// Whether the description has the phrase, with no denial before it.
+pub(super) fn admits(description: &str, phrase: &str) -> bool {
     let is_denied = |at: usize| {
         let before = description.get(..at).unwrap_or_default().split_whitespace().rev().take(2);
         before.into_iter().any(|word| among(word, "without not never no doesn't won't nor") || word.ends_with("non-"))
     };
-    vocabulary::WARNINGS.iter().copied().find(|phrase| description.match_indices(phrase).any(|(at, _)| !is_denied(at)))
+    description.match_indices(phrase).any(|(at, _)| !is_denied(at))
 }
 
 fn sounds_grave(description: &str) -> bool {

@@ -6,9 +6,11 @@
 mod arguments;
 mod clues;
 mod languages;
+mod lasting;
 mod purpose;
 
 use std::collections::{HashSet, VecDeque};
+use std::ops::RangeInclusive;
 
 pub use arguments::Role;
 pub use clues::may_change;
@@ -37,6 +39,8 @@ pub struct Evidence {
     pub takes_sql: bool,
     /// The gravest thing that an argument can make the tool do.
     worst: Option<Finding>,
+    /// The lowest class that an argument can give a call.
+    lowest: Class,
 }
 
 pub fn evidence(tool: &Tool) -> Evidence {
@@ -52,6 +56,19 @@ impl Tool {
     /// Why the tool has its [`class`](Self::class).
     pub fn reason(&self) -> &str {
         &self.classified().1
+    }
+
+    /// No call of the tool has a class outside these, whatever its arguments are.
+    pub fn call_classes(&self) -> &RangeInclusive<Class> {
+        self.call_classes.get_or_init(|| {
+            let (purpose, class) = (Purpose::of(self), self.class());
+            let lowest = inspect(&purpose).lowest.min(class);
+            if class != Class::Read && (purpose.stores_local_files() || purpose.edits_local_files()) {
+                lowest.min(Class::Write)..=Class::Irreversible
+            } else {
+                lowest..=class
+            }
+        })
     }
 
     fn classified(&self) -> &Finding {
@@ -74,6 +91,7 @@ fn inspect(purpose: &Purpose<'_>) -> Evidence {
         operations: Vec::new(),
         takes_sql: false,
         worst: None,
+        lowest: Class::Irreversible,
     };
     let (mut queue, mut seen, mut count) = (VecDeque::from([purpose.tool.arguments()]), HashSet::new(), 0);
     while let Some(parent) = queue.pop_front() {
@@ -84,6 +102,7 @@ fn inspect(purpose: &Purpose<'_>) -> Evidence {
         count += 1 + parent.names().count();
         if count > MAX_PLACES {
             found.worst = Some((Class::Irreversible, "its schema is too large to read".into()));
+            found.lowest = Class::Read;
             break;
         }
         queue.extend([parent.item(), parent.other_members()]);
@@ -99,6 +118,13 @@ fn inspect(purpose: &Purpose<'_>) -> Evidence {
 
 impl Evidence {
     fn note(&mut self, purpose: &Purpose<'_>, name: &str, role: Role) {
+        self.lowest = self.lowest.min(match role {
+            Role::DryRun => Class::Read,
+            Role::Sql | Role::Operation { .. } if purpose.is_generic() => Class::Read,
+            Role::Program | Role::Stakes => Class::Irreversible,
+            _ if purpose.only_stores() => purpose.own_class().0.min(Class::Write),
+            _ => purpose.own_class().0,
+        });
         let (class, what) = match role {
             Role::Sql | Role::Program => {
                 self.takes_sql |= matches!(role, Role::Sql);

@@ -1,6 +1,6 @@
 //! What a tool does by its name, description and annotations, whatever its arguments are.
 
-use super::{clues, languages};
+use super::{clues, languages, lasting};
 use crate::catalog::name::{Finding, MAX_READ_BYTES, Name};
 use crate::catalog::vocabulary::{self, Verb, verb};
 use crate::catalog::words::{among, mentions, stem_among};
@@ -39,7 +39,9 @@ impl<'t> Purpose<'t> {
             (self.tool.hint("readOnlyHint") == Some(false))
                 .then(|| (Class::Write, "annotated as not read-only".into())),
         ];
-        findings.into_iter().flatten().fold(self.first.clone(), graver)
+        let found = findings.into_iter().flatten().fold(self.first.clone(), graver);
+        let sign = (found.0 == Class::Write).then(|| lasting::sign(self.tool, &self.name, &self.description)).flatten();
+        sign.map_or(found, |reason| (Class::Irreversible, reason))
     }
 
     /// Whether the tool does only what an argument tells it to, as `execute_sql` and `manage_labels` do.
@@ -70,6 +72,30 @@ impl<'t> Purpose<'t> {
                 .opening
                 .verb()
                 .is_none_or(|(at, verb)| verb <= Verb::Edits || among(&self.opening.words[at], "overwrite replace put"))
+    }
+
+    /// Whether the tool stores files, and nothing says that they are on another machine.
+    pub fn stores_local_files(&self) -> bool {
+        self.names_local_files() && self.only_stores()
+    }
+
+    /// Whether the tool does nothing but edit such files.
+    pub fn edits_local_files(&self) -> bool {
+        let mut verbs = self.name.words.iter().filter(|word| verb(word).is_some());
+        self.names_local_files()
+            && self.says("edit")
+            && verbs.all(|word| word == "edit")
+            && self.opening.verb().is_none_or(|(at, verb)| verb <= Verb::Edits || self.opening.words[at] == "replace")
+            && clues::consequence(&self.description).is_none()
+    }
+
+    fn names_local_files(&self) -> bool {
+        const ELSEWHERE: &str =
+            "remote ssh sftp ftp container sandbox pod vm device bucket s3 cloud drive dropbox github";
+        let is_elsewhere = self.says(ELSEWHERE)
+            || mentions(&self.tool.description, ELSEWHERE)
+            || self.tool.hint("openWorldHint") == Some(true);
+        self.says("file") && !is_elsewhere
     }
 
     /// Whether a word of the name is in the list.
@@ -143,6 +169,9 @@ fn first_impression(tool: &Tool, name: &Name, opening: &Name, description: &str)
             (Class::Read, "annotated as read-only".into())
         }
         (Some((at, _)), Some(read @ (Class::Read, _))) if clues::names_a_report(name, at, opening, description) => read,
+        (Some((at, Verb::Commits)), _) if clues::may_be_a_subject(tool, name, at, description) => {
+            (Class::Write, format!("`{}` is only a noun in the name, and nothing is graver", name.words[at]))
+        }
         (Some((at, verb)), _) => name.class(at, verb),
         (None, Some(described)) => described,
         (None, None) => clues::guess(tool, name, description).unwrap_or_else(|| match tool.hint("destructiveHint") {

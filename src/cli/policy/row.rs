@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::accept;
+use crate::analysis::explain;
 use crate::catalog::{Class, Tool};
 use crate::policy::Policy;
 use crate::tools::pins::{Pin, PinState};
@@ -23,11 +24,7 @@ pub(super) struct Row {
 
 impl Row {
     pub fn new(policy: &Policy, upstream: &str, tool: &Tool, pin: Option<&Pin>) -> Self {
-        let (class, reason) = policy.class_of(upstream, &tool.name, Some(tool));
-        let (class, reason) = match pin.and_then(|pin| policy.kept_class(upstream, &tool.name, class, pin.floor)) {
-            Some(kept) => (kept, "its class before it changed, kept until the change is accepted"),
-            None => (class, reason),
-        };
+        let (class, reason) = explain::class_of(policy, upstream, &tool.name, Some(tool), pin);
         Self {
             upstream: upstream.to_owned(),
             name: tool.name.clone(),

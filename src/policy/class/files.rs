@@ -19,6 +19,11 @@ pub trait Disk: Debug + Sync {
 
     /// The files in a folder at any depth, leaving out `.git`. `None` if there are too many to list.
     fn files_under(&self, folder: &Path) -> Option<Vec<PathBuf>>;
+
+    /// What a file holds. `None` if it is large, is not UTF-8 or can't be read.
+    fn text(&self, _file: &Path) -> Option<String> {
+        None
+    }
 }
 
 /// What a path leads to.
@@ -76,6 +81,18 @@ pub fn is_credential(path: &str, disk: Option<&dyn Disk>) -> bool {
 /// Whether the path, or the file that it links to, is a hook or a start-up file.
 pub fn runs_later(path: &str, disk: Option<&dyn Disk>) -> bool {
     as_named_or_linked(path, disk, path::runs_later)
+}
+
+/// Whether the path names one file that no program obeys and that holds no credentials. Where the disk is known, it
+/// is also no folder, and no link to a file in another folder.
+pub fn is_ordinary_file(path: &str, disk: Option<&dyn Disk>) -> bool {
+    let folder = Path::new(path).with_file_name(".");
+    let stays = |disk: &dyn Disk| {
+        let (file, folder) = (disk.find(path)?, disk.find(folder.to_str()?)?);
+        let is_hidden = file.real.file_name()?.as_encoded_bytes().starts_with(b".");
+        Some(file.kind != Kind::Folder && !is_hidden && file.real.parent()? == folder.real)
+    };
+    !as_named_or_linked(path, disk, path::is_sensitive) && disk.is_none_or(|disk| stays(disk) == Some(true))
 }
 
 /// Whether some program may take orders from a file at the path: it is a start-up file, an agent's instructions or

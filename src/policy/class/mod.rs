@@ -3,19 +3,22 @@
 mod files;
 mod free;
 mod given;
+mod local;
 
-pub use files::{Disk, Entry, Kind, is_credential, may_exist, may_hold_credentials, path_arguments, runs_later};
+pub use files::{
+    Disk, Entry, Kind, is_credential, is_ordinary_file, may_exist, may_hold_credentials, path_arguments, runs_later,
+};
 pub use given::sql_arguments;
+pub(super) use local::overwrite;
 
 use self::free::Chosen;
 use self::given::Given;
+use self::local::{Finding, shown};
 use super::sql::Sql;
-use crate::catalog::words::{self, among, mentions, stem_among};
+use crate::catalog::words::{self, among, stem_among};
 use crate::catalog::{Class, Purpose, Role, Tool};
 use crate::text;
 use crate::wire::strict::Node;
-
-type Finding = (Class, String);
 
 /// The call's class and the reason for it, if that is lower than the tool's. `disk` is given only for a local child.
 pub fn of_call(tool: &Tool, arguments: Node<'_>, disk: Option<&dyn Disk>) -> Option<Finding> {
@@ -25,7 +28,8 @@ pub fn of_call(tool: &Tool, arguments: Node<'_>, disk: Option<&dyn Disk>) -> Opt
     let purpose = Purpose::of(tool);
     let given = given::all(&purpose, tool, arguments)?;
     let found = dry_run(&given, arguments)
-        .or_else(|| new_file(&purpose, tool, arguments, disk?))
+        .or_else(|| local::new_file(&purpose, arguments, disk?))
+        .or_else(|| local::added_lines(&purpose, arguments, disk?))
         .or_else(|| by_choices(&purpose, tool, &given, arguments))
         .filter(|(class, _)| *class < tool.class())?;
     let is_sensitive =
@@ -48,36 +52,6 @@ fn dry_run(given: &[Given<'_>], arguments: Node<'_>) -> Option<Finding> {
     };
     (switches.all(is_on) && !given.iter().any(runs) && !free::overrules_a_dry_run(arguments))
         .then(|| (Class::Read, format!("`{}` makes it a dry run", shown(name))))
-}
-
-/// Writing a file that is not there yet loses nothing, and neither does moving or copying a file to such a place.
-fn new_file(purpose: &Purpose<'_>, tool: &Tool, arguments: Node<'_>, disk: &dyn Disk) -> Option<Finding> {
-    const ELSEWHERE: &str = "remote ssh sftp ftp container sandbox pod vm device bucket s3 cloud drive dropbox github";
-    let is_elsewhere = purpose.says(ELSEWHERE) || mentions(&tool.description, ELSEWHERE);
-    if !purpose.says("file") || !purpose.only_stores() || is_elsewhere || tool.hint("openWorldHint") == Some(true) {
-        return None;
-    }
-    let mut made = None;
-    for (name, value) in arguments.members() {
-        let name_is = |list: &str| among(&words::split(&name).concat(), list);
-        if name_is("content contents text data encoding overwrite") || name_is("mode") && is_write_mode(value) {
-            continue;
-        }
-        let entry = disk.find(&value.as_str()?).filter(|entry| entry.served)?;
-        match entry.kind {
-            Kind::Missing if name_is("path filepath file filename destination dest destinationpath") => {
-                made = Some(name)
-            }
-            Kind::File if name_is("source src sourcepath") => {}
-            _ => return None,
-        }
-    }
-    Some((Class::Write, format!("`{}` is a new file in a folder that the server was given", shown(&made?))))
-}
-
-/// A `mode` may also be the file's permissions.
-fn is_write_mode(value: Node<'_>) -> bool {
-    value.as_str().is_some_and(|mode| among(&mode, "write rewrite overwrite append create"))
 }
 
 /// What the arguments of one call choose.
@@ -215,8 +189,4 @@ fn has_side_channel(arguments: Node<'_>, is_sql: bool) -> bool {
         has("output out destination dest save export into") && !has("format")
     };
     arguments.strings().any(|(text, is_key)| !is_sql && overrides(&text) || is_key && is_output(&text))
-}
-
-fn shown(text: &str) -> String {
-    text::visible(&text::clip(text, 40)).into_owned()
 }

@@ -19,7 +19,7 @@ use crate::wire::strict::Document;
 const MAX_SOURCE_BYTES: usize = 8_192;
 const MAX_NESTING: u16 = 32;
 
-const FACTS: [(&str, Fact); 9] = [
+const FACTS: [(&str, Fact); 10] = [
     ("caller.key", Fact::Key),
     ("caller.owner", Fact::Owner),
     ("caller.groups", Fact::Groups),
@@ -28,6 +28,7 @@ const FACTS: [(&str, Fact); 9] = [
     ("tool.name", Fact::Name),
     ("tool.class", Fact::Class),
     ("tool.upstream", Fact::Upstream),
+    ("call.class", Fact::CallClass),
     ("now", Fact::Now),
 ];
 
@@ -111,7 +112,9 @@ impl Compiler {
         match &expr.expr {
             Expr::Ident(name) => self.name(name),
             Expr::Select(select) => match &select.operand.expr {
-                Expr::Ident(name) if (name == "caller" || name == "tool") && self.variable(name).is_none() => {
+                Expr::Ident(name)
+                    if matches!(name.as_str(), "caller" | "tool" | "call") && self.variable(name).is_none() =>
+                {
                     let fact = self.name(&format!("{name}.{}", select.field))?;
                     Ok(if select.test { (Node::IsPresent(fact.0.into()), Origin::Ours) } else { fact })
                 }
@@ -173,6 +176,7 @@ impl Compiler {
             let known = FACTS.map(|(known, _)| known).join(", ");
             format!("`{name}` is unknown; write args.NAME for an argument, \"quotes\" around text, or one of {known}")
         })?;
+        self.reads_arguments |= fact.1 == Fact::CallClass;
         self.facts.push(fact.1);
         Ok((Node::Fact(fact.1), Origin::Ours))
     }
@@ -356,7 +360,9 @@ fn exactly<const N: usize>(nodes: Vec<Node>) -> Result<Box<[Node; N]>, String> {
 
 /// A misspelt class would make a rule that never matches.
 fn equals(pair: Box<[Node; 2]>) -> Result<Node, String> {
-    if let [Node::Fact(Fact::Class), Node::Text(class)] | [Node::Text(class), Node::Fact(Fact::Class)] = &*pair {
+    if let [Node::Fact(Fact::Class | Fact::CallClass), Node::Text(class)]
+    | [Node::Text(class), Node::Fact(Fact::Class | Fact::CallClass)] = &*pair
+    {
         class.parse::<Class>()?;
     }
     Ok(Node::Equals(pair))

@@ -16,12 +16,33 @@ use crate::policy::call::Call;
 const MAX_STEPS: usize = 1_000_000;
 
 pub(super) fn run<'a>(program: &'a Program, call: &Call<'a>) -> Outcome<'a> {
-    Run { program, call: Some(call), variables: Vec::new(), steps: 0 }.eval(&program.root)
+    Run::new(program, Some(call)).eval(&program.root)
+}
+
+/// What a condition gives for every call that one caller can make of one tool.
+#[derive(Clone, Copy)]
+pub(in crate::policy) enum Foreseen {
+    Holds,
+    DoesNotHold,
+    Errs,
+    /// It depends on the call.
+    Open,
+}
+
+/// Takes all that varies between calls as an error, which `false && ...` and `true || ...` outweigh.
+pub(super) fn foresee<'a>(program: &'a Program, call: &Call<'a>) -> Foreseen {
+    let mut run = Run { foresees: true, ..Run::new(program, Some(call)) };
+    match run.truth(&program.root) {
+        Ok(true) => Foreseen::Holds,
+        Ok(false) => Foreseen::DoesNotHold,
+        Err(_) if run.met_unknown => Foreseen::Open,
+        Err(_) => Foreseen::Errs,
+    }
 }
 
 /// Evaluates a part that reads neither the call nor any of the `variables` around it.
 pub(super) fn constant<'a>(program: &'a Program, node: &'a Node, variables: usize) -> Outcome<'a> {
-    Run { program, call: None, variables: vec![Ok(Val::Null); variables], steps: 0 }.eval(node)
+    Run { variables: vec![Ok(Val::Null); variables], ..Run::new(program, None) }.eval(node)
 }
 
 struct Run<'a, 'c> {
@@ -29,9 +50,15 @@ struct Run<'a, 'c> {
     call: Option<&'c Call<'a>>,
     variables: Vec<Outcome<'a>>,
     steps: usize,
+    foresees: bool,
+    met_unknown: bool,
 }
 
 impl<'a, 'c> Run<'a, 'c> {
+    fn new(program: &'a Program, call: Option<&'c Call<'a>>) -> Self {
+        Self { program, call, variables: Vec::new(), steps: 0, foresees: false, met_unknown: false }
+    }
+
     fn spend(&mut self, steps: usize) -> Result<(), String> {
         self.steps = self.steps.saturating_add(steps);
         if self.steps > MAX_STEPS { Err(TOO_LARGE.into()) } else { Ok(()) }
@@ -47,6 +74,15 @@ impl<'a, 'c> Run<'a, 'c> {
 
     fn call(&self) -> Result<&'c Call<'a>, String> {
         self.call.ok_or_else(|| "there is no call to look at".into())
+    }
+
+    /// The call, for what varies from one call to the next.
+    fn this_call(&mut self) -> Result<&'c Call<'a>, String> {
+        if self.foresees {
+            self.met_unknown = true;
+            return Err("the call is not known yet".into());
+        }
+        self.call()
     }
 
     /// A value that is about to be read from end to end.
@@ -71,7 +107,12 @@ impl<'a, 'c> Run<'a, 'c> {
             Node::List(items) => {
                 return items.iter().map(|item| self.eval(item)).collect::<Result<Vec<_>, _>>().map(Val::list);
             }
-            Node::Arguments => return Val::of(self.call()?.arguments),
+            Node::Arguments => return Val::of(self.this_call()?.arguments),
+            Node::Fact(Fact::Now) => return Ok(Val::Time(self.this_call()?.now)),
+            // A denial can send the holder of a token to ask for more scopes.
+            Node::Fact(Fact::Scopes) if self.call()?.caller.has_token() => {
+                return Ok(fact_of(self.this_call()?, Fact::Scopes));
+            }
             Node::Fact(fact) => return Ok(fact_of(self.call()?, *fact)),
             Node::Variable(at) => return self.paid(self.variables[*at].clone()),
             Node::Bind(pair) => {
@@ -117,7 +158,7 @@ impl<'a, 'c> Run<'a, 'c> {
             Node::CalledRecently(at) => {
                 let (tool, within) = &self.program.recalls[*at];
                 self.spend(self.call()?.history.0.len())?;
-                self.call()?.sent_recently(tool, *within)
+                self.this_call()?.sent_recently(tool, *within)
             }
         };
         Ok(Val::Bool(truth))
@@ -128,7 +169,7 @@ impl<'a, 'c> Run<'a, 'c> {
         self.spend((function.cost)(&operands, self.call.and_then(|call| call.disk)))?;
         let value = match function.run {
             functions::Run::Pure(run) => run(&operands),
-            functions::Run::OfCall(run) => run(&operands, self.call()?),
+            functions::Run::OfCall(run) => run(&operands, self.this_call()?),
         };
         let value = value.map_err(|cause| format!("in {}(), {cause}", function.name))?;
         self.spend(value.weight())?;
@@ -297,6 +338,7 @@ fn fact_of<'a>(call: &Call<'a>, fact: Fact) -> Val<'a> {
         Fact::Plan => &caller.plan,
         Fact::Name => target.name(),
         Fact::Class => target.class().as_str(),
+        Fact::CallClass => call.class.as_str(),
         Fact::Upstream => upstream,
         Fact::Groups => return Val::texts(&caller.groups),
         Fact::Scopes => return Val::texts(&caller.scopes),

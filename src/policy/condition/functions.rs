@@ -1,5 +1,7 @@
 //! The functions that expressions can call. `f(a, b)` and `a.f(b)` are the same call.
 
+use std::collections::BTreeSet;
+
 use chrono::{Datelike, TimeDelta, Timelike};
 use rust_decimal::Decimal;
 
@@ -169,6 +171,7 @@ pub(super) static ALL: &[Function] = &[
         cost: listing,
         ..of_path("may_hold_credentials", |v, call| on_disk(class::may_hold_credentials, &v[0], call))
     },
+    of_path("is_ordinary_file", |v, call| on_disk(class::is_ordinary_file, &v[0], call)),
     of_path("may_exist", |v, call| on_disk(class::may_exist, &v[0], call)),
     plain("url_host", &[TEXT], TEXT, |v| Ok(made(host(&url(v[0].text()?)?)?))),
     plain("url_scheme", &[TEXT], TEXT, |v| Ok(made(url(v[0].text()?)?.scheme()))),
@@ -183,6 +186,17 @@ pub(super) static ALL: &[Function] = &[
     of_sql("sql_kind", TEXT, |v| Ok(made(Sql::read(v[0].text()?)?.kind()?))),
     of_sql("sql_kinds", LIST, |v| Ok(Val::texts(Sql::read(v[0].text()?)?.kinds))),
     of_sql("sql_tables", LIST, |v| Ok(Val::texts(Sql::read(v[0].text()?)?.tables))),
+    of_sql("sql_changes", LIST, |v| {
+        Ok(Val::texts(Sql::read(v[0].text()?)?.changes.iter().map(|(kind, table)| format!("{kind} {table}"))))
+    }),
+    Function {
+        takes: &[TEXT, TEXTS],
+        ..of_sql("sql_pins", BOOL, |v| {
+            let (pinned, columns) = (Sql::read(v[0].text()?)?.pinned, v[1].one_or_more_texts()?);
+            let has_all = |pinned: BTreeSet<_>| columns.iter().all(|column| pinned.contains(&column.to_lowercase()));
+            Ok(Val::Bool(pinned.is_none_or(has_all)))
+        })
+    },
     of_sql("sql_statements", NUMBER, |v| Ok(Val::Number(Sql::read(v[0].text()?)?.statements.into()))),
     of_sql("sql_unbounded", BOOL, |v| Ok(Val::Bool(Sql::read(v[0].text()?)?.rows == Rows::Unbounded))),
     of_sql("sql_loose", BOOL, |v| Ok(Val::Bool(Sql::read(v[0].text()?)?.rows >= Rows::Loose))),

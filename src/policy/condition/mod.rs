@@ -24,9 +24,14 @@ use std::time::Duration;
 
 use rust_decimal::Decimal;
 
-use super::ToolPattern;
 use super::call::Call;
 use super::written::written_as;
+use super::{History, Target, ToolPattern};
+use crate::catalog::Tool;
+use crate::principal::Caller;
+use crate::units::Time;
+use crate::wire::strict;
+pub(super) use eval::Foreseen;
 use kinds::Kinds;
 pub use tree::Step;
 use tree::{Fact, Program};
@@ -61,7 +66,8 @@ impl Expression {
     }
 
     pub(super) fn reads_caller(&self) -> bool {
-        let is_of_caller = |fact: &Fact| !matches!(fact, Fact::Name | Fact::Class | Fact::Upstream | Fact::Now);
+        let is_of_caller =
+            |fact: &Fact| !matches!(fact, Fact::Name | Fact::Class | Fact::CallClass | Fact::Upstream | Fact::Now);
         !self.0.recalls.is_empty() || self.0.facts.iter().any(is_of_caller)
     }
 
@@ -103,6 +109,18 @@ impl Expression {
 impl Condition {
     pub(super) fn holds(&self, call: &Call<'_>) -> Result<bool, String> {
         eval::run(&self.0.0, call)?.truth()
+    }
+
+    /// Whether it holds for a call that no caller made and that has no history, such as a model's in an eval.
+    pub fn holds_for(&self, tool: &Tool, arguments: strict::Node<'_>, now: Time) -> Result<bool, String> {
+        let (class, caller, history) = (tool.class(), &Caller::agent("eval"), &History::default());
+        let target = Target::Tool { name: &tool.name, tool: Some(tool), class };
+        self.holds(&Call { upstream: "default", target, class, arguments, disk: None, caller, now, history })
+    }
+
+    /// What the caller and the tool alone settle. The rest of `call` is not looked at.
+    pub(super) fn foresee(&self, call: &Call<'_>) -> Foreseen {
+        eval::foresee(&self.0.0, call)
     }
 }
 

@@ -120,6 +120,7 @@ pub(super) enum Fact {
     Plan,
     Name,
     Class,
+    CallClass,
     Upstream,
     Now,
 }

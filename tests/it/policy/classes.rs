@@ -68,6 +68,27 @@ fn descriptions_count() {
 }
 
 #[test]
+fn a_mild_verb_is_not_believed_beside_a_sign_that_the_change_lasts() {
+    for (name, description, argument, class) in [
+        ("update_entry", "Update an entry", "content", Irreversible),
+        ("update_entry", "Update an entry", "colour", Write),
+        ("update_task", "Update a task", "text", Write),
+        ("resize_volume", "", "size", Irreversible),
+        ("create_database", "", "name", Irreversible),
+        ("upload_image", "", "file_path", Irreversible),
+        ("move_item", "", "confirm", Irreversible),
+        ("copy_range", "Copy cells, replacing those at the target", "target", Irreversible),
+        ("copy_range", "Copy cells without replacing any", "target", Write),
+        ("pdns_forward", "Passive records for a domain", "domain", Write),
+        ("app_deploy", "Full deploy of the app", "name", Irreversible),
+    ] {
+        let schema = json!({ "properties": { argument: { "type": "string" } } });
+        let tool = defined(json!({ "name": name, "description": description, "inputSchema": schema }));
+        assert_eq!(tool.class(), class, "{name}: {}", tool.reason());
+    }
+}
+
+#[test]
 fn risk_in_an_argument_counts() {
     let text = json!({ "type": "string" });
     for (name, properties, class) in [

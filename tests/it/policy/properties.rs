@@ -4,7 +4,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tidegate::policy::{Decision, Verdict};
 
-use super::{decide, policy, tool};
+use super::{caller, decide, policy, tool};
 
 const FAILS: &str = "args.absent > 1";
 
@@ -69,6 +69,13 @@ proptest! {
         setting in setting(),
     ) {
         prop_assert_eq!(judge(&written, &setting), judge(&shuffled, &setting));
+    }
+
+    #[test]
+    fn a_tool_that_some_call_gets_through_is_never_left_out_of_a_list(rules in rules(), setting in setting()) {
+        let policy = policy(&json!({ "default": setting.0, "rules": rules }).to_string());
+        let tool = tool(setting.1, json!({ "n": { "type": ["number", "string"] } }));
+        prop_assert!(strictness(&judge(&rules, &setting)) == 2 || policy.may_use("app", &tool, tool.class(), &caller()));
     }
 
     /// Whichever way the condition would have come out, the error is at least as strict.
