@@ -1,12 +1,14 @@
-//! What one decision costs, among few rules and among many. Run with `cargo bench --bench policy`.
+//! What one decision costs, among few rules and among many, and what a search costs.
+//! Run with `cargo bench --bench policy`.
 
 use std::hint::black_box;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use serde_json::json;
 use tidegate::catalog::Tool;
+use tidegate::catalog::search::{Entry, Index};
 use tidegate::config::include;
 use tidegate::policy::{History, Policy, Request, Target, Verdict};
 use tidegate::principal::Caller;
@@ -14,6 +16,7 @@ use tidegate::principal::Caller;
 const ROUNDS: usize = 41;
 const CALLS: u32 = 20_000;
 const MOST_RATIO: f64 = 1.2;
+const MOST_PER_SEARCH: Duration = Duration::from_millis(5);
 
 /// One rule on the tool that is called, and `others` on other tools: names, prefixes, suffixes and other upstreams.
 fn policy(others: usize) -> anyhow::Result<Policy> {
@@ -27,7 +30,39 @@ fn policy(others: usize) -> anyhow::Result<Policy> {
     Ok(include::resolve(file, Path::new(""))?.0)
 }
 
+/// A long query over 5,000 tools, which draw on so few words that each word is in most of them.
+fn search() -> anyhow::Result<()> {
+    const QUERY: &str = "list create search delete file issue order customer message page table report by name or date";
+    let words: Vec<_> = QUERY.split(' ').collect();
+    let define = |n: usize| {
+        let description: Vec<_> = (0..40).map(|at| words[(n + at * (n % 7 + 1)) % words.len()]).collect();
+        let name = format!("{}_{}_{n}", words[n % 4], words[4 + n % 8]);
+        let tool = Tool::parse(&json!({ "name": name, "description": description.join(" ") }).to_string())?;
+        Some((format!("server{}", n % 100), tool))
+    };
+    let tools: Vec<_> = (0..5_000).filter_map(define).collect();
+    let start = Instant::now();
+    let index = Index::new(tools.iter().map(|(upstream, tool)| Entry {
+        upstream,
+        name: &tool.name,
+        description: &tool.description,
+        tool,
+    }));
+    let built = start.elapsed();
+    let mut times = Vec::new();
+    for _ in 0..ROUNDS {
+        let start = Instant::now();
+        ensure!(index.search(black_box(QUERY), 5, |_| true).len() == 5, "the search found too little");
+        times.push(start.elapsed());
+    }
+    let median = *times.select_nth_unstable(ROUNDS / 2).1;
+    println!("median search among {} tools: {median:?}; the index took {built:?} to build", tools.len());
+    ensure!(median <= MOST_PER_SEARCH, "a search takes over {MOST_PER_SEARCH:?}");
+    Ok(())
+}
+
 fn main() -> anyhow::Result<()> {
+    search()?;
     let properties = json!({ "payment_id": { "type": "string" }, "amount": { "type": "number" } });
     let schema = json!({ "type": "object", "properties": properties, "required": ["payment_id", "amount"] });
     let tool =
