@@ -4,6 +4,8 @@ image:
 replicas: 2
 envSecret: tidegate-env
 tlsSecret: tidegate-tls
+secretMounts: [billing-client-certificate]
+serviceAccount: { create: true }
 podMonitor:
   enabled: true
   tlsConfig: { serverName: mcp.example.com }

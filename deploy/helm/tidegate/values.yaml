@@ -27,6 +27,18 @@ envSecret: ""
 # Without it, set `config.plain_http: true`.
 tlsSecret: ""
 
+# Secrets to mount as files, each in /etc/tidegate-secrets/NAME/, as for a client certificate or a private key.
+secretMounts: []
+
+serviceAccount:
+  # Default: the release's name if `create` is true, and otherwise the namespace's default account.
+  name: ""
+  create: false
+  # As for a cloud's workload identity.
+  annotations: {}
+  # Only an upstream that talks to the cluster needs the account's token.
+  mountToken: false
+
 # Each pod's volume holds its audit journal, and with no `config.store` all other state too.
 journal:
   size: 10Gi

@@ -21,7 +21,8 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
-      automountServiceAccountToken: false
+      serviceAccountName: {{ include "tidegate.serviceAccount" . }}
+      automountServiceAccountToken: {{ .Values.serviceAccount.mountToken }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ .Values.terminationGracePeriodSeconds }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
@@ -78,11 +79,17 @@ spec:
             {{- if .Values.tlsSecret }}
             - { name: tls, mountPath: /etc/tidegate-tls, readOnly: true }
             {{- end }}
+            {{- range $index, $secret := .Values.secretMounts }}
+            - { name: secret-{{ $index }}, mountPath: {{ printf "/etc/tidegate-secrets/%s" $secret | quote }}, readOnly: true }
+            {{- end }}
       volumes:
         - { name: config, configMap: { name: {{ $name }} } }
         - { name: tmp, emptyDir: {} }
         {{- with .Values.tlsSecret }}
         - { name: tls, secret: { secretName: {{ . | quote }} } }
+        {{- end }}
+        {{- range $index, $secret := .Values.secretMounts }}
+        - { name: secret-{{ $index }}, secret: { secretName: {{ $secret | quote }}, defaultMode: 0440 } }
         {{- end }}
   volumeClaimTemplates:
     - metadata:
