@@ -1,5 +1,7 @@
 //! The commands for one person's machine.
 
+mod connect;
+mod import;
 mod run;
 mod wrap;
 
@@ -16,6 +18,10 @@ pub enum Command {
     Wrap(wrap::Args),
     /// Take `tidegate run` out of clients' config files
     Unwrap(wrap::Args),
+    /// Print the servers of clients' config files as `upstreams`, with secrets as variables
+    Import(import::Args),
+    /// Print or write a client's entry for the gateway
+    Connect(connect::Args),
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
@@ -23,5 +29,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Run(args) => run::run(*args, context).await,
         Command::Wrap(args) => wrap::run(args, Direction::Wrap, context),
         Command::Unwrap(args) => wrap::run(args, Direction::Unwrap, context),
+        Command::Import(args) => import::run(args),
+        Command::Connect(args) => connect::run(args, context),
     }
 }

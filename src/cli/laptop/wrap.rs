@@ -38,6 +38,9 @@ pub fn run(args: Args, direction: Direction, context: &Context) -> anyhow::Resul
         return list(direction, &launch, state, args.json);
     }
     let files = if args.all { found(state)?.into_iter().map(|(_, file)| file).collect() } else { args.files };
+    if direction == Direction::Wrap && !args.dry_run {
+        launch.outlive_cache()?.into_iter().for_each(output::note);
+    }
     let (mut complete, mut shown) = (true, 0);
     for file in &files {
         let applied = Rewrite::plan(file, direction, &launch, state).and_then(|rewrite| {

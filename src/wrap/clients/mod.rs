@@ -5,7 +5,9 @@ mod table;
 mod wrapped;
 
 pub(super) use places::own_folders;
-pub use places::places;
-pub(super) use table::{CLIENTS, Client, Command, Syntax};
+pub(super) use places::project_of;
+pub use places::{places, usual_file};
+pub use table::CLIENTS;
+pub(super) use table::{Client, Command, Syntax};
 pub(super) use wrapped::{private_folder, replace};
 pub use wrapped::{remember, wrapped};

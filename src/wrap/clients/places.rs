@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::table::{Base, CLIENTS};
+use super::table::{Base, CLIENTS, Client};
 
 /// Each place where a client looks for servers when it works in `folder`, whether or not a file is there.
 pub fn places(folder: &Path) -> Vec<(&'static str, PathBuf)> {
@@ -15,6 +15,22 @@ pub fn places(folder: &Path) -> Vec<(&'static str, PathBuf)> {
         }
     }
     places
+}
+
+/// The config to add a server to: the client's first that exists among those of its first kind, or else its first.
+pub fn usual_file(client: &Client, folder: &Path) -> Option<PathBuf> {
+    let kind = client.files.first()?.0;
+    let of_kind = client.files.iter().filter(|(base, _)| *base == kind || kind != Base::Project);
+    let files: Vec<_> = of_kind.flat_map(|(base, pattern)| expand(folder_of(*base, folder), pattern)).collect();
+    files.iter().find(|file| file.exists()).or(files.first()).cloned()
+}
+
+/// The folder of the project that a config belongs to, if it is a project's.
+pub fn project_of(config: &Path) -> Option<&Path> {
+    let patterns = CLIENTS.iter().flat_map(|client| client.files).filter(|(base, _)| *base == Base::Project);
+    let depths =
+        patterns.filter(|(_, pattern)| config.ends_with(pattern)).map(|(_, pattern)| pattern.split('/').count());
+    config.ancestors().nth(depths.max()?).filter(|folder| Some(*folder) != dirs::home_dir().as_deref())
 }
 
 /// The client's own folders around a config, such as `.cursor`. Moving one replaces the config without naming it.

@@ -6,6 +6,8 @@ use Base::{Home, LocalData, Project, Settings, Variable, Xdg};
 
 pub struct Client {
     pub name: &'static str,
+    /// Its name on the command line.
+    pub id: &'static str,
     /// Where it looks for configs. A `*` stands for any one folder.
     pub files: &'static [(Base, &'static str)],
     pub syntax: Syntax,
@@ -17,6 +19,13 @@ pub struct Client {
     pub types: &'static [(&'static str, Option<&'static str>)],
     /// The `type` of a program, if it has one.
     pub program_type: Option<&'static str>,
+    /// The `type` to write for a Streamable HTTP server, if it needs one.
+    pub remote_type: Option<&'static str>,
+    pub only_starts_programs: bool,
+    /// Whether a new entry must say which tools are on.
+    pub lists_tools: bool,
+    /// What comes before a variable's name and `}` in a header, if it fills in variables there.
+    pub variable_start: Option<&'static str>,
     pub command: Command,
     /// The keys of a program's variables and of a remote server's headers.
     pub env: &'static str,
@@ -63,6 +72,11 @@ const SSE: Option<&str> = Some("sse");
 /// What most clients share.
 const USUAL: Client = Client {
     name: "",
+    id: "",
+    remote_type: None,
+    only_starts_programs: false,
+    lists_tools: false,
+    variable_start: None,
     files: &[],
     syntax: Syntax::Json,
     sections: &[&["mcpServers"]],
@@ -79,6 +93,9 @@ const USUAL: Client = Client {
 pub static CLIENTS: [Client; 12] = [
     Client {
         name: "Claude Code",
+        id: "claude-code",
+        remote_type: Some("http"),
+        variable_start: Some("${"),
         files: &[
             (Project, ".mcp.json"),
             (Home, ".claude.json"),
@@ -91,15 +108,26 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Claude Desktop",
+        id: "claude-desktop",
+        only_starts_programs: true,
         files: &[
             (Settings, "Claude/claude_desktop_config.json"),
             (LocalData, "Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming/Claude/claude_desktop_config.json"),
         ],
         ..USUAL
     },
-    Client { name: "Cursor", files: &[(Project, ".cursor/mcp.json"), (Home, ".cursor/mcp.json")], ..USUAL },
+    Client {
+        name: "Cursor",
+        id: "cursor",
+        variable_start: Some("${env:"),
+        files: &[(Project, ".cursor/mcp.json"), (Home, ".cursor/mcp.json")],
+        ..USUAL
+    },
     Client {
         name: "VS Code",
+        id: "vscode",
+        remote_type: Some("http"),
+        variable_start: Some("${env:"),
         files: &[
             (Project, ".vscode/mcp.json"),
             (Settings, "Code/User/mcp.json"),
@@ -114,6 +142,7 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Codex",
+        id: "codex",
         files: &[
             (Project, ".codex/config.toml"),
             (Home, ".codex/config.toml"),
@@ -130,6 +159,8 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Gemini CLI",
+        id: "gemini",
+        variable_start: Some("${"),
         files: &[
             (Project, ".gemini/settings.json"),
             (Home, ".gemini/settings.json"),
@@ -142,6 +173,8 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Windsurf",
+        id: "windsurf",
+        variable_start: Some("${env:"),
         files: &[(Home, ".codeium/windsurf/mcp_config.json")],
         urls: &[("serverUrl", None), ("url", None)],
         neutral_keys: "disabled disabledTools",
@@ -149,6 +182,7 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Antigravity",
+        id: "antigravity",
         files: &[
             (Project, ".agents/mcp_config.json"),
             (Home, ".gemini/config/mcp_config.json"),
@@ -160,6 +194,9 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Cline",
+        id: "cline",
+        remote_type: Some("streamableHttp"),
+        variable_start: Some("${env:"),
         files: &[
             (Home, ".cline/data/settings/cline_mcp_settings.json"),
             (Settings, "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
@@ -170,6 +207,10 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Copilot CLI",
+        id: "copilot",
+        remote_type: Some("http"),
+        variable_start: Some("${"),
+        lists_tools: true,
         files: &[
             (Project, ".github/mcp.json"),
             (Home, ".copilot/mcp-config.json"),
@@ -183,6 +224,7 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "Zed",
+        id: "zed",
         files: &[(Project, ".zed/settings.json"), (Xdg, "zed/settings.json"), (Settings, "Zed/settings.json")],
         sections: &[&["context_servers"]],
         command: Command::WithArgs,
@@ -192,6 +234,9 @@ pub static CLIENTS: [Client; 12] = [
     },
     Client {
         name: "opencode",
+        id: "opencode",
+        remote_type: Some("remote"),
+        variable_start: Some("{env:"),
         files: &[
             (Project, "opencode.json"),
             (Project, "opencode.jsonc"),

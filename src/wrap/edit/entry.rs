@@ -32,11 +32,19 @@ pub enum Verdict {
     LeftAlone(String),
 }
 
+/// What an entry leads to.
+pub(super) enum Server<'a> {
+    /// A program and its arguments.
+    Program(&'a str, Vec<&'a str>),
+    /// The key that holds its URL, and the transport that this key stands for.
+    Remote(&'static str, Option<&'static str>),
+}
+
 type Plan = Result<(Verdict, Vec<Edit>), String>;
 
 pub(super) struct Entry<'a> {
-    settings: &'a Map<String, Value>,
-    dialect: &'a Dialect,
+    pub settings: &'a Map<String, Value>,
+    pub dialect: &'a Dialect,
     launch: &'a Launch,
 }
 
@@ -65,10 +73,12 @@ impl<'a> Entry<'a> {
         let tidegate = self.launch.program.as_str();
         let sets =
             |variable: &str| self.settings.get(self.dialect.client.env).is_some_and(|env| env.get(variable).is_some());
-        let opening = self.launch.opening(name, sets);
-        let url = self.dialect.urls().find(|(key, _)| self.settings.contains_key(*key));
-        let (mut advice, edits) = match (self.command_line()?, url) {
-            (Some((command, _)), None) if self.own_args().is_some() => {
+        let opening = self.launch.opening(Some(name), sets);
+        if self.command_line()?.is_none() && self.url_key().is_none() && self.defines_no_server() {
+            return Ok((Verdict::NoServer, Vec::new()));
+        }
+        let (mut advice, edits) = match self.server()? {
+            Server::Program(command, _) if self.own_args().is_some() => {
                 let moved = Path::new(command).is_absolute() && !Path::new(command).exists();
                 if !moved || command == tidegate {
                     return Ok((Verdict::Unchanged, Vec::new()));
@@ -79,13 +89,8 @@ impl<'a> Entry<'a> {
                 };
                 return Ok((Verdict::Changed { advice: vec![format!("it named {command}, which is gone")] }, edits));
             }
-            (Some((command, args)), None) => (Vec::new(), self.wrap_program(opening, command, &args)?),
-            (None, Some((key, transport))) => self.wrap_remote(opening, key, transport)?,
-            (Some(_), Some((key, _))) => {
-                return Err(format!("it has both a `command` and a `{key}`; remove the one that is not used"));
-            }
-            (None, None) if self.defines_no_server() => return Ok((Verdict::NoServer, Vec::new())),
-            (None, None) => return Err("it has neither a `command` nor a `url`".into()),
+            Server::Program(command, args) => (Vec::new(), self.wrap_program(opening, command, &args)?),
+            Server::Remote(key, transport) => self.wrap_remote(opening, key, transport)?,
         };
         advice.extend((name != server).then(|| format!("rules and the log call it `{name}`")));
         Ok((Verdict::Changed { advice }, edits))
@@ -109,6 +114,38 @@ impl<'a> Entry<'a> {
         Ok((Verdict::Changed { advice: Vec::new() }, edits))
     }
 
+    pub fn server(&self) -> Result<Server<'a>, String> {
+        match (self.command_line()?, self.url_key()) {
+            (Some((command, args)), None) => Ok(Server::Program(command, args)),
+            (None, Some((key, transport))) => Ok(Server::Remote(key, transport)),
+            (Some(_), Some((key, _))) => {
+                Err(format!("it has both a `command` and a `{key}`; remove the one that is not used"))
+            }
+            (None, None) => Err("it has neither a `command` nor a `url`".into()),
+        }
+    }
+
+    fn url_key(&self) -> Option<(&'static str, Option<&'static str>)> {
+        self.dialect.urls().find(|(key, _)| self.settings.contains_key(*key))
+    }
+
+    /// A remote server's URL, and the transport that the URL's key or else its `type` stands for.
+    pub fn address(
+        &self,
+        url_key: &str,
+        of_key: Option<&'static str>,
+    ) -> Result<(&'a str, Option<&'static str>), String> {
+        let url = self.text(url_key)?.unwrap_or_default();
+        let start = url.trim_start().to_ascii_lowercase();
+        if !["http://", "https://", "$", "{env:", "{file:"].iter().any(|known| start.starts_with(known)) {
+            return Err(format!("its `{url_key}` does not start with http:// or https://"));
+        }
+        let Some(kind) = self.text("type")? else { return Ok((url, of_key)) };
+        let (_, of_type) = (self.dialect.types().find(|(known, _)| *known == kind))
+            .ok_or_else(|| format!("Tidegate does not reach a `{url_key}` of type `{kind}`"))?;
+        Ok((url, of_key.or(of_type)))
+    }
+
     /// The program and its arguments, if the entry has a command.
     fn command_line(&self) -> Result<Option<(&'a str, Vec<&'a str>)>, String> {
         if self.dialect.client.command == Command::List {
@@ -118,7 +155,7 @@ impl<'a> Entry<'a> {
     }
 
     /// Tidegate's own arguments, if the entry is wrapped.
-    fn own_args(&self) -> Option<Vec<&'a str>> {
+    pub fn own_args(&self) -> Option<Vec<&'a str>> {
         let (command, args) = self.command_line().ok()??;
         let file = command.rsplit(['/', '\\']).next()?;
         let is_tidegate =
@@ -127,13 +164,14 @@ impl<'a> Entry<'a> {
         (is_tidegate && own.contains(&"run")).then_some(own)
     }
 
-    fn defines_no_server(&self) -> bool {
+    pub fn defines_no_server(&self) -> bool {
         let is = |key: &str, value: bool| self.settings.get(key) == Some(&value.into());
         let only_tunes = !self.settings.is_empty() && self.settings.keys().all(|key| self.dialect.is_neutral(key));
         only_tunes || is("enabled", false) || is("disabled", true)
     }
 
-    fn wrap_program(&self, opening: Vec<String>, command: &str, args: &[&str]) -> Result<Vec<Edit>, String> {
+    /// Fails unless Tidegate can start the program as the client does.
+    pub fn check_program(&self, command: &str, args: &[&str]) -> Result<(), String> {
         if let Some(kind) = self.text("type")?.filter(|kind| !self.dialect.is_program_type(kind)) {
             return Err(format!("it has a `command`, but its type is `{kind}`"));
         }
@@ -148,6 +186,11 @@ impl<'a> Entry<'a> {
         if command.contains(char::is_whitespace) && !may_be_a_path {
             return Err("its `command` looks like a whole command line; move the arguments to `args`".into());
         }
+        Ok(())
+    }
+
+    fn wrap_program(&self, opening: Vec<String>, command: &str, args: &[&str]) -> Result<Vec<Edit>, String> {
+        self.check_program(command, args)?;
         let tidegate = self.launch.program.clone();
         if self.dialect.client.command == Command::List {
             return Ok(vec![prepend("command", [vec![tidegate], opening, vec!["--".into()]].concat())]);
@@ -191,19 +234,12 @@ impl<'a> Entry<'a> {
         &self,
         mut args: Vec<String>,
         url_key: &str,
-        mut transport: Option<&str>,
+        transport: Option<&'static str>,
     ) -> Result<(Vec<String>, Vec<Edit>), String> {
-        let (client, url) = (self.dialect.client, self.text(url_key)?.unwrap_or_default());
-        let start = url.trim_start().to_ascii_lowercase();
-        if !["http://", "https://", "$", "{env:", "{file:"].iter().any(|known| start.starts_with(known)) {
-            return Err(format!("its `{url_key}` does not start with http:// or https://"));
-        }
+        let (client, (url, transport)) = (self.dialect.client, self.address(url_key, transport)?);
         let mut edits = vec![rename(url_key, "command"), set("command", self.launch.program.as_str())];
         edits.extend(self.check_remote_keys(url_key)?);
-        if let Some(kind) = self.text("type")? {
-            let (_, of_type) = (self.dialect.types().find(|(known, _)| *known == kind))
-                .ok_or_else(|| format!("Tidegate does not reach a `{url_key}` of type `{kind}`"))?;
-            transport = transport.or(of_type);
+        if self.settings.contains_key("type") {
             edits.push(client.program_type.map_or_else(|| edit("type", Change::Remove), |kind| set("type", kind)));
         }
         args.extend(transport.iter().flat_map(|transport| ["--transport".into(), (*transport).into()]));
@@ -302,17 +338,17 @@ impl<'a> Entry<'a> {
         Ok((Verdict::Changed { advice: Vec::new() }, edits))
     }
 
-    fn text(&self, key: &str) -> Result<Option<&'a str>, String> {
+    pub fn text(&self, key: &str) -> Result<Option<&'a str>, String> {
         self.settings.get(key).map(|value| value.as_str().ok_or_else(|| format!("its `{key}` is not text"))).transpose()
     }
 
-    fn list(&self, key: &str) -> Result<Vec<&'a str>, String> {
+    pub fn list(&self, key: &str) -> Result<Vec<&'a str>, String> {
         let Some(value) = self.settings.get(key).filter(|value| !value.is_null()) else { return Ok(Vec::new()) };
         let items = value.as_array().and_then(|items| items.iter().map(Value::as_str).collect());
         items.ok_or_else(|| format!("its `{key}` is not a list of quoted texts"))
     }
 
-    fn table(&self, key: &str) -> Result<Vec<(&'a str, &'a str)>, String> {
+    pub fn table(&self, key: &str) -> Result<Vec<(&'a str, &'a str)>, String> {
         let Some(value) = self.settings.get(key) else { return Ok(Vec::new()) };
         let pair = |(name, value): (&'a String, &'a Value)| Some((name.as_str(), value.as_str()?));
         let pairs = value.as_object().and_then(|table| table.iter().map(pair).collect());

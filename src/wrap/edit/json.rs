@@ -29,7 +29,7 @@ pub(super) fn rewrite(
     dialects: &[Dialect],
     mut decide: impl FnMut(&Dialect, &str, Result<Value, String>) -> Vec<Edit>,
 ) -> anyhow::Result<String> {
-    let root = CstRootNode::parse(text, &SYNTAX).map_err(|error| anyhow::anyhow!("it is not valid JSON: {error}"))?;
+    let root = parse(text)?;
     let top = Vec::from_iter(root.object_value());
     let sections = |dialect: &Dialect| {
         dialect.section.iter().fold(top.clone(), |parents, key| inside(&parents, Some(*key).filter(|key| *key != "*")))
@@ -60,6 +60,20 @@ pub(super) fn rewrite(
         }
     }
     Ok(root.to_string())
+}
+
+/// The settings of any server `name` in `section`, and the text with `entry` added under that name.
+pub(super) fn add(text: &str, section: &[&str], name: &str, entry: &Value) -> anyhow::Result<(Option<Value>, String)> {
+    let root = parse(text)?;
+    let servers = section.iter().fold(root.object_value_or_create(), |parent, key| parent?.object_value_or_create(key));
+    let servers = servers.ok_or_else(|| anyhow::anyhow!("its `{}` is not an object", section.join(".")))?;
+    let existing = servers.get(name).map(|server| server.to_serde_value().unwrap_or_default());
+    servers.append(name, input(entry.clone()));
+    Ok((existing, root.to_string()))
+}
+
+fn parse(text: &str) -> anyhow::Result<CstRootNode> {
+    CstRootNode::parse(text, &SYNTAX).map_err(|error| anyhow::anyhow!("it is not valid JSON: {error}"))
 }
 
 /// Cline's command line puts how to reach a server under `transport`. If these settings do, moves that up among them.

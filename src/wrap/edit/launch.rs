@@ -3,10 +3,12 @@
 //! Many clients give a server only a few of their variables, and an entry's `env` is meant for the server. Either could
 //! leave `run` without the user's policy and with a log that nobody reads, so then the folders are spelled out.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Context;
+
+use crate::wrap::clients;
 
 /// The flags of `run` that `wrap` may add to any entry. Each takes one value.
 pub(super) const FLAGS: [&str; 4] = ["--name", "-c", "--state", "--config-dir"];
@@ -14,6 +16,8 @@ pub(super) const FLAGS: [&str; 4] = ["--name", "-c", "--state", "--config-dir"];
 #[derive(Debug, Default)]
 pub struct Launch {
     pub(super) program: String,
+    /// This program's real path, if that is in a cache and `program` is the place for a copy.
+    pub(super) cached: Option<PathBuf>,
     pub(super) config: Option<String>,
     pub(super) folders: Vec<Folder>,
 }
@@ -39,12 +43,31 @@ impl Launch {
         if let Some(path) = crate::wrap::user_folder() {
             folders.push(folder("--config-dir", &path, &["XDG_CONFIG_HOME"])?);
         }
-        Ok(Self { program: own_path()?, config: config.map(text_of).transpose()?, folders })
+        let own = fs::canonicalize(env::current_exe()?).context("cannot tell where this program is")?;
+        let copy = dirs::data_local_dir()
+            .filter(|_| is_in_cache(&own))
+            .map(|data| data.join("tidegate/bin").join(file_name()));
+        let program = text_of(&copy.clone().or_else(|| link_to(&own)).unwrap_or(env::current_exe()?))?;
+        Ok(Self { program, cached: copy.map(|_| own), config: config.map(text_of).transpose()?, folders })
+    }
+
+    /// Copies this program to where entries will look for it, if it runs from a cache, and gives a sentence that says so.
+    pub fn outlive_cache(&self) -> anyhow::Result<Option<String>> {
+        let Some(cached) = &self.cached else { return Ok(None) };
+        let (copy, content) = (Path::new(&self.program), fs::read(cached)?);
+        if fs::read(copy).is_ok_and(|present| present == content) {
+            return Ok(None);
+        }
+        (copy.parent().map_or(Ok(()), clients::private_folder))
+            .and_then(|()| clients::replace(copy, &content, Some(fs::metadata(cached)?.permissions())))
+            .with_context(|| format!("cannot copy this program out of its cache to {}", self.program))?;
+        Ok(Some(format!("This program ran from a cache, so clients will start a copy of it at {}.", self.program)))
     }
 
     /// The first arguments for the upstream `name`, whose entry `sets` some variables.
-    pub(super) fn opening(&self, name: &str, sets: impl Fn(&str) -> bool) -> Vec<String> {
-        let mut words = vec!["run", "--name", name];
+    pub(super) fn opening(&self, name: Option<&str>, sets: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut words = vec!["run"];
+        words.extend(name.iter().flat_map(|name| ["--name", name]));
         words.extend(self.config.iter().flat_map(|config| ["-c", config.as_str()]));
         for Folder { flag, path, variables, moved } in &self.folders {
             let chosen_by_the_entry = *flag == "--state" && sets("TIDEGATE_STATE");
@@ -56,15 +79,25 @@ impl Launch {
     }
 }
 
-/// The path by which a client can start this program. A link on `PATH` is preferred, since it outlives an upgrade.
-fn own_path() -> anyhow::Result<String> {
-    let own = env::current_exe().context("cannot tell where this program is")?;
-    let real = fs::canonicalize(&own)?;
-    let search = env::var_os("PATH").unwrap_or_default();
-    let linked = env::split_paths(&search)
-        .map(|folder| folder.join(format!("tidegate{}", env::consts::EXE_SUFFIX)))
-        .find(|path| path.is_absolute() && fs::canonicalize(path).is_ok_and(|path| path == real));
-    text_of(&linked.unwrap_or(own))
+/// A link on `PATH` to the program. It outlives an upgrade.
+fn link_to(program: &Path) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(file_name()))
+        .find(|path| path.is_absolute() && fs::canonicalize(path).is_ok_and(|path| path == program))
+}
+
+/// Whether `npx`, `uvx`, `pnpm dlx`, `bunx` or `pipx run` put the program where they may delete it again.
+fn is_in_cache(program: &Path) -> bool {
+    let folders: Vec<_> = program.iter().filter_map(|folder| folder.to_str()).collect();
+    let has = |name| folders.contains(&name);
+    has("_npx")
+        || has("dlx")
+        || has("pipx") && !has("venvs")
+        || folders.iter().any(|folder| ["archive-v", "environments-v", "bunx-"].iter().any(|it| folder.starts_with(it)))
+}
+
+fn file_name() -> String {
+    format!("tidegate{}", env::consts::EXE_SUFFIX)
 }
 
 fn text_of(path: &Path) -> anyhow::Result<String> {

@@ -1,21 +1,25 @@
-//! Putting `tidegate run` in front of the servers in a client's config, and taking it out again.
+//! A client's config: putting `tidegate run` in front of its servers and taking it out again, importing those servers,
+//! and adding an entry for a gateway.
 //!
 //! `entry` decides what changes in one server's entry; `json` and `toml` make those changes and no others.
 
 mod backup;
 mod change;
+mod connect;
 mod dialect;
 mod entry;
+mod import;
 mod json;
 mod launch;
 mod names;
+mod pass;
 mod secrets;
 #[cfg(test)]
 mod tests;
 mod toml;
+mod variables;
 
 use std::fs;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -23,26 +27,14 @@ use serde_json::Value;
 
 use backup::Backups;
 pub use backup::backup_of;
-use change::Edit;
-use dialect::Dialect;
-use entry::Entry;
+pub use connect::{Connection, KEY_PLACEHOLDER, KEY_VARIABLE};
 pub use entry::Verdict;
+pub use import::Import;
 pub use launch::Launch;
-use names::Names;
+pub use pass::Direction;
+use pass::{Format, MAX_CONFIG, Pass, read};
 
-use super::clients::{self, Syntax};
-
-/// The largest config that is read. Claude Code's also holds its history.
-const MAX_CONFIG: u64 = 64 << 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Direction {
-    Wrap,
-    Unwrap,
-}
-
-/// A file's syntax, and the sections that it may have.
-struct Format(Syntax, Vec<Dialect>);
+use super::clients::{self, Client, Syntax};
 
 /// A config as it is and as it would be.
 pub struct Rewrite {
@@ -53,14 +45,6 @@ pub struct Rewrite {
     before: String,
     after: String,
     backups: Backups,
-    secrets: Vec<String>,
-}
-
-/// What a pass over a config's text gave.
-#[derive(Default)]
-struct Pass {
-    text: String,
-    servers: Vec<(String, Verdict)>,
     secrets: Vec<String>,
 }
 
@@ -86,6 +70,21 @@ impl Rewrite {
             after = original;
         }
         Ok(Self { path, servers, before, after, backups, secrets })
+    }
+
+    /// Works out `file` with one more server. A file that does not exist is made, empty.
+    pub fn adding(file: &Path, client: &Client, name: &str, entry: &Value, state: &Path) -> anyhow::Result<Self> {
+        let cannot = || format!("cannot add the server to {}", file.display());
+        if !file.exists() {
+            file.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(file, "")).with_context(cannot)?;
+        }
+        let path = fs::canonicalize(file).with_context(cannot)?;
+        let before = read(&path).with_context(cannot)?;
+        let Pass { secrets, .. } = Pass::over(&before, &Format::of(file, &path), Direction::Unwrap, &Launch::default())
+            .with_context(cannot)?;
+        let (after, backups) =
+            (with_entry(&before, client, name, entry).with_context(cannot)?, Backups::of(&path, state));
+        Ok(Self { path, servers: Vec::new(), before, after, backups, secrets })
     }
 
     pub fn changes_anything(&self) -> bool {
@@ -127,60 +126,16 @@ impl Rewrite {
     }
 }
 
-impl Pass {
-    fn over(text: &str, format: &Format, direction: Direction, launch: &Launch) -> anyhow::Result<Self> {
-        let (mark, body) = text.strip_prefix('\u{feff}').map_or(("", text), |body| ("\u{feff}", body));
-        let (mut pass, mut names) = (Self::default(), Names::default());
-        format.rewrite(body, |dialect, server, settings| {
-            let entry = settings.as_ref().ok().and_then(|settings| Entry::new(settings, dialect, launch).ok());
-            names.reserve(server, entry.and_then(|entry| entry.wrapped_as()));
-            Vec::new()
-        })?;
-        let edited = format.rewrite(body, |dialect, server, settings| {
-            let planned = settings.and_then(|settings| {
-                let entry = Entry::new(&settings, dialect, launch)?;
-                pass.secrets.extend(entry.secrets());
-                match direction {
-                    Direction::Wrap => entry.wrapping(server, &names.of(server)),
-                    Direction::Unwrap => entry.unwrapping(),
-                }
-            });
-            let (verdict, edits) = planned.unwrap_or_else(|reason| (Verdict::LeftAlone(reason), Vec::new()));
-            pass.servers.push((server.to_owned(), verdict));
-            edits
-        })?;
-        let changed = pass.servers.iter().any(|(_, verdict)| matches!(verdict, Verdict::Changed { .. }));
-        pass.text = if changed { format!("{mark}{edited}") } else { text.to_owned() };
-        Ok(pass)
+/// The text of a client's config, with a server `name` that has these settings. Another of that name is an error.
+pub fn with_entry(text: &str, client: &Client, name: &str, entry: &Value) -> anyhow::Result<String> {
+    let (section, body) = (client.sections.first().copied().unwrap_or_default(), text.trim_start_matches('\u{feff}'));
+    let (existing, added) = match client.syntax {
+        Syntax::Json => json::add(body, section, name, entry)?,
+        Syntax::Toml => toml::add(body, section, name, entry)?,
+    };
+    match existing {
+        None => Ok(text.strip_suffix(body).unwrap_or_default().to_owned() + &added),
+        Some(existing) if existing == *entry => Ok(text.to_owned()),
+        Some(_) => bail!("it already has another server named `{name}`; remove that, or choose another --name"),
     }
-}
-
-impl Format {
-    /// `real` is where `file` leads, if it is a link.
-    fn of(file: &Path, real: &Path) -> Self {
-        let is_toml = |path: &Path| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
-        let syntax = if is_toml(file) || is_toml(real) { Syntax::Toml } else { Syntax::Json };
-        Self(syntax, Dialect::all(file, syntax))
-    }
-
-    /// `text` with the edits that `decide` asks for in each server's entry.
-    fn rewrite(
-        &self,
-        text: &str,
-        decide: impl FnMut(&Dialect, &str, Result<Value, String>) -> Vec<Edit>,
-    ) -> anyhow::Result<String> {
-        match self.0 {
-            Syntax::Json => json::rewrite(text, &self.1, decide),
-            Syntax::Toml => toml::rewrite(text, &self.1, decide),
-        }
-    }
-}
-
-fn read(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    fs::File::open(path)?.take(MAX_CONFIG + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_CONFIG {
-        bail!("it is larger than {} MiB", MAX_CONFIG >> 20);
-    }
-    String::from_utf8(bytes).ok().filter(|text| !text.contains('\0')).context("it is not UTF-8; save it as UTF-8")
 }

@@ -18,6 +18,19 @@ pub(super) fn is_plain(url: &str) -> bool {
     !url.contains(['$', '{', '@', '?', '#']) && long_segments(url).next().is_none()
 }
 
+/// Whether a URL has a long part of its path, or a long value in its query, that looks random.
+pub(super) fn has_token_in_path(url: &str) -> bool {
+    url.split(['/', '?', '&', '=']).skip(3).any(is_like_token)
+}
+
+/// Whether the text is long, mixes letters with digits, and has nothing that a path, a sentence or a variable would.
+pub(super) fn is_like_token(text: &str) -> bool {
+    text.len() > LONGEST_PLAIN_SEGMENT
+        && text.chars().filter(char::is_ascii_digit).count() > 1
+        && !text.starts_with(['/', '.'])
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_+/=.".contains(c))
+}
+
 /// What may be secret in a server's command line, its URL and the `values` of its variables and headers.
 pub(super) fn among<'a>(command: &[&str], url: Option<&'a str>, values: impl Iterator<Item = &'a str>) -> Vec<String> {
     let command = command.iter().copied().map(Template::literal).collect();
@@ -59,7 +72,7 @@ fn long_segments(url: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Whether a value only says where its secret is. A fallback may be the secret itself, and so may any text but a path.
-fn is_reference(value: &str) -> bool {
+pub(super) fn is_reference(value: &str) -> bool {
     let value = value.replace("{env:", "${").replace("{file:", "${");
     let Some((before, rest)) = value.split_once("${").filter(|_| !value.contains(":-")) else { return false };
     let after = rest.split("${").map(|part| part.split_once('}').map_or(part, |(_, after)| after));

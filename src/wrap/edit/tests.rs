@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::dialect::Dialect;
 use super::*;
 
 const TIDEGATE: &str = "/opt/bin/tidegate";

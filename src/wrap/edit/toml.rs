@@ -1,7 +1,7 @@
 //! Editing the servers of a TOML config.
 
 use serde_json::Value;
-use toml_edit::{Decor, DocumentMut, Item, Key, RawString, TableLike};
+use toml_edit::{Decor, DocumentMut, Item, Key, RawString, Table, TableLike};
 
 use super::change::{Change, Edit};
 use super::dialect::Dialect;
@@ -11,13 +11,7 @@ pub(super) fn rewrite(
     dialects: &[Dialect],
     mut decide: impl FnMut(&Dialect, &str, Result<Value, String>) -> Vec<Edit>,
 ) -> anyhow::Result<String> {
-    let plain = text.replace("\r\n", "\n");
-    // The parser's own report quotes the whole line, with any secret on it.
-    let mut document = plain.parse::<DocumentMut>().map_err(|error| {
-        let before = crate::text::head(&plain, error.span().map_or(0, |span| span.start));
-        let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count() + 1);
-        anyhow::anyhow!("it is not valid TOML: {} on line {line} column {column}", error.message())
-    })?;
+    let mut document = parse(text)?;
     for dialect in dialects {
         let section =
             dialect.section.iter().try_fold(document.as_item_mut(), |item, key| item.as_table_like_mut()?.get_mut(key));
@@ -27,8 +21,37 @@ pub(super) fn rewrite(
             }
         }
     }
+    Ok(written_as(text, &document))
+}
+
+/// The settings of any server `name` in `section`, and the text with `entry` added under that name.
+pub(super) fn add(text: &str, section: &[&str], name: &str, entry: &Value) -> anyhow::Result<(Option<Value>, String)> {
+    let mut document = parse(text)?;
+    let mut headless = Table::new();
+    headless.set_implicit(true);
+    let servers = section.iter().try_fold(document.as_table_mut() as &mut dyn TableLike, |parent, key| {
+        parent.entry(key).or_insert(headless.clone().into()).as_table_like_mut()
+    });
+    let servers = servers.ok_or_else(|| anyhow::anyhow!("its `{}` is not a table", section.join(".")))?;
+    let members = entry.as_object().into_iter().flatten().map(|(key, value)| (key, input(value.clone())));
+    let existing = servers.insert(name, Table::from_iter(members).into()).as_ref().map(settings);
+    Ok((existing, written_as(text, &document)))
+}
+
+fn parse(text: &str) -> anyhow::Result<DocumentMut> {
+    let plain = text.replace("\r\n", "\n");
+    // The parser's own report quotes the whole line, with any secret on it.
+    plain.parse::<DocumentMut>().map_err(|error| {
+        let before = crate::text::head(&plain, error.span().map_or(0, |span| span.start));
+        let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|c| *c != '\n').count() + 1);
+        anyhow::anyhow!("it is not valid TOML: {} on line {line} column {column}", error.message())
+    })
+}
+
+/// With the line ends that `original` has.
+fn written_as(original: &str, document: &DocumentMut) -> String {
     let edited = document.to_string();
-    Ok(if text.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited })
+    if original.contains("\r\n") { edited.replace('\n', "\r\n") } else { edited }
 }
 
 /// An item as JSON, in which a number or a date is `0`.

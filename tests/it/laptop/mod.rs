@@ -4,5 +4,6 @@
 mod browser;
 #[cfg(unix)]
 mod guard;
+mod moving;
 mod run;
 mod wrap;
