@@ -8,4 +8,9 @@ export default [
   js.configs.recommended,
   ...typescript.configs.recommended,
   { files: ["src/**/*.js"], languageOptions: { globals: globals.browser } },
+  {
+    files: ["packaging/**/*.{cjs,mjs}"],
+    languageOptions: { globals: globals.node },
+    rules: { "@typescript-eslint/no-require-imports": "off" },
+  },
 ];
