@@ -6,7 +6,7 @@ use super::value::{Args, Parameter, Value};
 use super::{Result, Row, Tx};
 
 /// Statements take a power of two of rows, up to this many, so that few different ones are ever prepared.
-const MOST_ROWS: usize = 16;
+const MOST_ROWS: usize = 64;
 
 /// A statement with a part that is repeated for each row. Each `?` in that part takes one of the row's values.
 pub(crate) struct Many {

@@ -180,7 +180,7 @@ impl Scanner {
                 self.closer = self.outer.pop().unwrap_or(0);
                 Some(self.ended(Kind::End, Measure::default()))
             }
-            (_, Expect::Value | Expect::ValueOrEnd) if in_scalar(byte) => self.begin(Kind::Scalar, chunk),
+            (_, Expect::Value | Expect::ValueOrEnd) if in_scalar(byte) => self.scalar(chunk),
             _ => self.fail(),
         }
     }
@@ -194,6 +194,23 @@ impl Scanner {
         }
         self.at += plain + 1;
         Some(self.ended(kind, Measure { bytes: plain as u64, line_feeds: 0 }))
+    }
+
+    /// Small integers and the three words are most scalars, and are known at a glance.
+    #[inline(always)]
+    fn scalar(&mut self, chunk: &[u8]) -> Option<Token> {
+        let text = &chunk[self.at - 1..];
+        let length = match text {
+            [b'1'..=b'9', rest @ ..] => 1 + rest.iter().take_while(|byte| byte.is_ascii_digit()).count(),
+            [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => 4,
+            [b'f', b'a', b'l', b's', b'e', ..] => 5,
+            _ => 0,
+        };
+        if text.get(length).is_none_or(|next| in_scalar(*next)) {
+            return self.begin(Kind::Scalar, chunk);
+        }
+        self.at += length - 1;
+        Some(self.ended(Kind::Scalar, Measure::default()))
     }
 
     fn begin(&mut self, kind: Kind, chunk: &[u8]) -> Option<Token> {
