@@ -53,7 +53,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     if config.file.mode == Mode::Observe {
         tracing::warn!("OBSERVE MODE: nothing is denied or held for approval, and irreversible calls run at once");
     }
-    if config.file.auth == Auth::Keys && server.gateway.services().keys.is_empty() {
+    if config.file.auth == Auth::Keys && config.file.oauth.is_none() && server.gateway.services().keys.is_empty() {
         first_key(&server.gateway).await?;
     }
     tracing::info!(mcp = %server.url, admin = %server.admin_url, "listening");
