@@ -71,6 +71,11 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// The commands and their flags, from which the manual's page of commands is written.
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     // On one core, a scheduler that can share work among threads is all cost.

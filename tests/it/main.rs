@@ -14,6 +14,7 @@ mod manual;
 mod oauth;
 mod observability;
 mod policy;
+mod reference;
 mod results;
 mod staging;
 mod state;

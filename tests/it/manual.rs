@@ -1,4 +1,4 @@
-//! The manual's examples, links and schema are true of this build.
+//! The manual's examples and links are true of this build.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -79,10 +79,4 @@ fn every_link_leads_somewhere() {
             );
         }
     }
-}
-
-#[test]
-fn the_published_schema_is_this_builds() {
-    let published = include_str!("../../docs/tidegate.schema.json");
-    assert!(published == tidegate::config::json_schema(), "run `tidegate schema > docs/tidegate.schema.json`");
 }
