@@ -45,7 +45,7 @@ impl Ending {
             _ if matches!(outcome, Outcome::Unknown | Outcome::Cancelled) => Self::Open,
             Group::Ok => Self::Ok,
             Group::Failed => Self::Failed,
-            Group::Refused => Self::Refused,
+            _ => Self::Refused,
         }
     }
 }

@@ -50,7 +50,7 @@ pub fn tone(outcome: impl Borrow<Outcome>) -> &'static str {
         _ if matches!(outcome.borrow(), Outcome::Unknown | Outcome::Cancelled) => "plain",
         Group::Ok => "good",
         Group::Failed => "bad",
-        Group::Refused => "warn",
+        _ => "warn",
     }
 }
 
