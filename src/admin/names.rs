@@ -1,14 +1,15 @@
-//! Refusing a freeze that would stop nothing. In an emergency, a misspelt name must not pass for success.
+//! Refusing names that name nothing. In an emergency, a misspelt freeze must not pass for success.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
 use crate::approval::AdminError;
-use crate::audit::{Log, Query};
+use crate::audit::{Log, Query, Row};
 use crate::auth;
 use crate::config::Upstream;
 use crate::limit::Scope;
+use crate::principal::DEFAULT_PLAN;
 use crate::store::{self, Store};
 use crate::text;
 use crate::tools::pins;
@@ -25,29 +26,61 @@ pub(super) async fn check(scope: &Scope, store: &Store, configured: &[String], s
         let known = stored.map(|identity| Upstream::name_in(&identity).to_owned()).chain(configured.to_vec());
         among("upstream", name, &known.collect())?;
     }
-    let Some(name) = &scope.key else { return Ok(()) };
+    if scope.key.is_none() && scope.owner.is_none() {
+        return Ok(());
+    }
     let keys = auth::list(store).await?;
+    if let Some(owner) = scope.normalized().owner {
+        let mut known: BTreeSet<_> = keys.iter().filter_map(|key| Some(key.owner.as_ref()?.to_lowercase())).collect();
+        if !known.contains(&owner) {
+            let owner_of = |call: Row| Some(call.owner?.to_lowercase());
+            known.extend(seen(Log::new(state, store), owner.clone(), owner_of).await?);
+        }
+        among("owner", &owner, &known)?;
+    }
+    let Some(name) = &scope.key else { return Ok(()) };
     match keys.iter().find(|key| key.name == *name) {
         Some(key) if key.revoked.is_some() => {
             Err(AdminError::Invalid(format!("key `{name}` is revoked, so it calls nothing")))
         }
         Some(_) => Ok(()),
         None => {
-            let mut known = callers(Log::new(state, store), name.clone()).await?;
+            let keyless = |call: Row| Some(call.key).filter(|key| key.contains(':') || key == "anonymous");
+            let mut known = seen(Log::new(state, store), name.clone(), keyless).await?;
             known.extend(keys.into_iter().filter(|key| key.revoked.is_none()).map(|key| key.name));
             among("key or caller", name, &known)
         }
     }
 }
 
-/// Those who have called lately without a key, as far back as `wanted`.
-async fn callers(log: Log, wanted: String) -> store::Result<BTreeSet<String>> {
+/// Checks the plan of a key, and the upstreams that it is limited to, against those in the config.
+pub(super) fn of_key(
+    plan: Option<&String>,
+    plans: &[String],
+    upstreams: &[String],
+    configured: &[String],
+) -> Result<(), AdminError> {
+    if let Some(plan) = plan.filter(|plan| *plan != DEFAULT_PLAN && !plans.contains(plan)) {
+        return Err(AdminError::Invalid(format!("the config has no plan named `{plan}`; add it under `plans` first")));
+    }
+    // Wrapped servers, and one that `serve` was given by a flag, are in no config.
+    match upstreams.iter().find(|name| !configured.is_empty() && !configured.contains(name)) {
+        Some(name) => Err(AdminError::Invalid(format!(
+            "the config has no upstream named `{}`; it has {}",
+            text::clip(name, 128),
+            configured.join(", ")
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// The names in recent calls, as far back as `wanted`.
+async fn seen(log: Log, wanted: String, name_in: fn(Row) -> Option<String>) -> store::Result<BTreeSet<String>> {
     let read = move || {
         let mut callers = BTreeSet::new();
         // If the log can't be read, the refusal says how to freeze the name all the same.
         let _ = log.newest_first(&Query { limit: Some(MAX_REQUESTS_READ), ..Query::default() }, |entry| {
-            callers
-                .extend(entry.into_call().map(|call| call.key).filter(|key| key.contains(':') || key == "anonymous"));
+            callers.extend(entry.into_call().and_then(name_in));
             if callers.contains(&wanted) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         callers

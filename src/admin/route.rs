@@ -11,7 +11,7 @@ pub fn route(action: Action) -> (String, Option<Value>) {
     let part = |name: &str| utf8_percent_encode(name, NON_ALPHANUMERIC).to_string();
     let (get, post) = (|path: &str| (path.to_owned(), None), |path: &str, body| (path.to_owned(), Some(body)));
     match action {
-        Action::ListApprovals(Filter { all, approved, person, upstream, tool, after }) => {
+        Action::ListApprovals(Filter { all, approved, person, upstream, tool, after, .. }) => {
             let [person, upstream, tool] = [person, upstream, tool].map(|name| part(&name));
             get(&format!(
                 "approvals?all={all}&approved={approved}&person={person}&upstream={upstream}&tool={tool}&after={after}"
@@ -32,7 +32,9 @@ pub fn route(action: Action) -> (String, Option<Value>) {
         Action::ListBudgets => get("budgets"),
         Action::ListFreezes => get("freezes"),
         Action::Freeze { scope, reason, force } => {
-            post("freeze", json!({ "key": scope.key, "upstream": scope.upstream, "reason": reason, "force": force }))
+            let mut body = json!(scope);
+            (body["reason"], body["force"]) = (json!(reason), json!(force));
+            post("freeze", body)
         }
         Action::Unfreeze { scope } => post("unfreeze", json!(scope)),
         Action::ListTools { upstream: None } => get("tools"),
@@ -42,6 +44,7 @@ pub fn route(action: Action) -> (String, Option<Value>) {
         }
         Action::ListKeys => get("keys"),
         Action::CreateKey(new) => post("keys", json!(new)),
+        Action::EditKey { name, edit } => post(&format!("keys/{}/edit", part(&name)), json!(edit)),
         Action::RotateKey { name, prefix } => {
             post(&format!("keys/{}/rotate", part(&name)), json!({ "prefix": prefix }))
         }

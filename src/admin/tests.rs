@@ -4,11 +4,12 @@ use crate::approval::AdminError;
 use crate::auth::NewKey;
 use crate::catalog::Class;
 use crate::limit::{Freezes, Scope, Stopped};
+use crate::principal::Caller;
 use crate::store::testing::{PATIENCE, on_each_engine};
 use crate::tools::pins::{self, Seen};
 
 fn scope(key: Option<&str>, upstream: Option<&str>) -> Scope {
-    Scope { key: key.map(Into::into), upstream: upstream.map(Into::into) }
+    Scope { key: key.map(Into::into), upstream: upstream.map(Into::into), owner: None }
 }
 
 fn freeze(scope: &Scope, force: bool) -> Action {
@@ -20,17 +21,20 @@ async fn a_freeze_is_in_force_everywhere_when_it_returns() {
     on_each_engine(async |site| {
         let (admin, freezes) = (admin(site).await, Freezes::start(&site.open().await).await.unwrap());
         let scope = scope(Some("a"), None);
-        freezes.check("a", "app").await.unwrap();
+        freezes.check(&Caller::agent("a"), "app").await.unwrap();
         admin.perform(&Who::operator(), freeze(&scope, true)).await.unwrap();
-        assert!(matches!(freezes.check("a", "app").await, Err(Stopped::Frozen(_))));
-        freezes.check("b", "app").await.unwrap();
-        assert_eq!(tokio::time::timeout(PATIENCE, freezes.until_frozen("a", "app")).await.unwrap().by, "operator");
+        assert!(matches!(freezes.check(&Caller::agent("a"), "app").await, Err(Stopped::Frozen(_))));
+        freezes.check(&Caller::agent("b"), "app").await.unwrap();
+        assert_eq!(
+            tokio::time::timeout(PATIENCE, freezes.until_frozen(&Caller::agent("a"), "app")).await.unwrap().by,
+            "operator"
+        );
         let too_wide = admin.perform(&Who::operator(), Action::Unfreeze { scope: Scope::default() }).await;
         assert!(too_wide.unwrap_err().to_string().contains("that of key a is in force"));
         for _ in 0..2 {
             admin.perform(&Who::operator(), Action::Unfreeze { scope: scope.clone() }).await.unwrap();
         }
-        freezes.check("a", "app").await.unwrap();
+        freezes.check(&Caller::agent("a"), "app").await.unwrap();
     })
     .await;
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::audit::Row;
 use crate::text;
 
-const COLUMNS: [&str; 19] = [
+const COLUMNS: [&str; 23] = [
     "id",
     "time",
     "key",
@@ -28,6 +28,10 @@ const COLUMNS: [&str; 19] = [
     "result_bytes",
     "result_id",
     "error",
+    "owner",
+    "groups",
+    "plan",
+    "approved_by",
 ];
 
 pub struct Sheet<W: Write> {
@@ -52,6 +56,9 @@ impl<W: Write> Sheet<W> {
                 (_, Some(arguments)) if column == "arguments" => arguments.get().into(),
                 (Value::Null, _) => Cow::default(),
                 (Value::String(text), _) => text.into(),
+                (Value::Array(names), _) => {
+                    names.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ").into()
+                }
                 (other, _) => other.to_string().into(),
             };
             self.writer.write_field(inert(&cell))?;

@@ -48,6 +48,8 @@ pub enum Entered {
     /// A grant lets the call through, and has one call less.
     Granted {
         grant_id: String,
+        /// The people who gave it.
+        approved_by: Vec<String>,
     },
     /// An identical call was denied a moment ago.
     Declined {
@@ -139,7 +141,8 @@ impl Approvals {
         }
         let new = Approval { ran_before, file, places, ..opened(&request, now)? };
         if let Some(grant) = grants::use_one(&mut edit.tx, &new, request.arguments, now).await? {
-            return edit.commit().await.map(|()| Entered::Granted { grant_id: grant.id });
+            let approved_by = grant.givers();
+            return edit.commit().await.map(|()| Entered::Granted { grant_id: grant.id, approved_by });
         }
         let (of_key, of_all) = edit.insert(&new, &binding, request.arguments).await?;
         if of_key.entries > request.max_pending.into() {
@@ -195,6 +198,7 @@ fn opened(request: &Request<'_>, now: Time) -> Result<Approval> {
         state: State::Pending,
         key: request.caller.key.clone(),
         owner: request.caller.person().to_owned(),
+        groups: request.caller.groups.clone(),
         upstream: request.upstream.to_owned(),
         tool: request.tool.to_owned(),
         tool_digest: hex::encode(request.tool_digest),

@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::approvals::Approvals;
-use super::error::{AdminError, Effect, recorded, require_role};
+use super::error::{AdminError, Effect, recorded, require};
 use super::grants::{MAX_GRANT_CALLS, MAX_GRANT_MINUTES, MAX_RELEASED};
 use super::record::{Answer, Approval, Denial, State, Terms, Vote};
 use super::rows::{self, UNTOLD_ENDED};
 use crate::auth;
-use crate::principal::{Caller, Role, Who, same_person};
+use crate::principal::{Caller, Right, Who, same_person};
 use crate::text;
 use crate::units::Time;
 
@@ -33,7 +33,7 @@ impl Approvals {
         answer: Answer,
         seen: Option<&str>,
     ) -> Result<Approval, AdminError> {
-        require_role(who, Role::Approver)?;
+        require(who, Right::Decide)?;
         self.answer(id, who, Given::ByApprover { seen }, answer, self.clock.now()).await
     }
 
@@ -57,8 +57,9 @@ impl Approvals {
         now: Time,
     ) -> Result<Approval, AdminError> {
         let mut edit = self.edit().await?;
-        let mut approval = edit.load(id, now).await?.ok_or_else(|| rows::unknown(id))?;
         let at_client = matches!(given, Given::AtClient { .. });
+        let approval = edit.load(id, now).await?.filter(|approval| at_client || approval.is_seen_by(who));
+        let mut approval = approval.ok_or_else(|| rows::unknown(id))?;
         if matches!(given, Given::AtClient { key } if key != approval.key || !approval.need.asks_user()) {
             return Err(AdminError::Forbidden(format!("{id} is not for the person at this client to decide")));
         }
@@ -96,7 +97,7 @@ impl Approvals {
                 // The client can't be asked again, so there the yes stands and no grant comes of it.
                 if let Some(terms) = grant.as_ref().filter(|_| !at_client) {
                     check(terms, &approval)?;
-                    edit.check_reach(&approval, terms).await?;
+                    edit.check_reach(&approval, terms, who).await?;
                 }
                 count(&mut approval, Vote { grant, ..Vote::of(who, at_client, now) })?;
                 ("approval_approved", Effect::Loosens)

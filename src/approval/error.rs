@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::audit::{Journal, Unwritable};
 use crate::auth::KeyError;
-use crate::principal::{Role, Who};
+use crate::principal::{Right, Who};
 use crate::store;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,11 +37,19 @@ impl From<KeyError> for AdminError {
     }
 }
 
-pub(crate) fn require_role(who: &Who, role: Role) -> Result<(), AdminError> {
-    if who.role < role {
-        return Err(AdminError::Forbidden(format!("this needs a key whose role is {}", role.as_str())));
+pub(crate) fn require(who: &Who, right: Right) -> Result<(), AdminError> {
+    if who.may(right) {
+        return Ok(());
     }
-    Ok(())
+    let needed = match right {
+        Right::Call => "agent, approver or admin",
+        Right::Read => "approver, auditor or admin",
+        Right::Decide => "approver or admin",
+        Right::Audit => "auditor or admin",
+        Right::Manage => "admin",
+    };
+    let limited = if who.view.is_limited() { ", limited to some calls" } else { "" };
+    Err(AdminError::Forbidden(format!("this needs the role {needed}; yours is {}{limited}", who.role.as_str())))
 }
 
 /// Whether a change lets more calls through or fewer, which decides what an unwritable journal does to it.

@@ -11,6 +11,7 @@ use super::rows::{self, Edit, UNTOLD_ENDED};
 use super::scope::Scope;
 use crate::catalog::Class;
 use crate::config::Upstream;
+use crate::principal::Who;
 use crate::store::{self, Result, Row, Store, Tx, args};
 use crate::text;
 use crate::units::{Time, later};
@@ -25,6 +26,12 @@ const MAX_LISTED: i64 = 10_000;
 pub struct Grant {
     pub id: String,
     pub key: String,
+    /// Empty in a grant that was stored without it.
+    #[serde(default)]
+    pub owner: String,
+    /// The caller's, when the grant was given.
+    #[serde(default)]
+    pub groups: Vec<String>,
     pub upstream: String,
     pub tool: String,
     tool_digest: String,
@@ -75,6 +82,14 @@ impl Reach {
 }
 
 impl Grant {
+    pub fn is_seen_by(&self, who: &Who) -> bool {
+        who.sees(Upstream::name_in(&self.upstream), &self.groups)
+    }
+
+    pub(super) fn givers(&self) -> Vec<String> {
+        Vote::names(&self.votes)
+    }
+
     pub fn given_by(&self) -> String {
         Vote::people(&self.votes)
     }
@@ -116,7 +131,9 @@ impl Grant {
     }
 
     fn covers(&self, call: &Approval, arguments: &str) -> bool {
+        // A token's caller can leave the group for which a limited approver gave the grant.
         self.key == call.key
+            && self.groups.iter().all(|group| call.groups.contains(group))
             && self.tool_digest == call.tool_digest
             && call.need.is_within(&self.rules, self.by_class)
             && call.need.is_met_by(&self.votes)
@@ -149,7 +166,12 @@ pub(super) async fn list(store: &Store, now: Time) -> Result<Vec<Grant>> {
 
 impl Edit<'_> {
     /// Refuses terms that could not do what they say.
-    pub(super) async fn check_reach(&mut self, approval: &Approval, terms: &Terms) -> Result<(), AdminError> {
+    pub(super) async fn check_reach(
+        &mut self,
+        approval: &Approval,
+        terms: &Terms,
+        who: &Who,
+    ) -> Result<(), AdminError> {
         if !approval.need.may_be_granted() {
             let why = approval.need.why(approval.class);
             return Err(AdminError::Invalid(format!("no grant can cover this call, since {why}; approve it once")));
@@ -160,7 +182,8 @@ impl Edit<'_> {
             return Err(AdminError::Invalid(cause.into()));
         };
         for id in &terms.release {
-            let other = self.load(id, approval.opened).await?.ok_or_else(|| rows::unknown(id))?;
+            let other = self.load(id, approval.opened).await?.filter(|other| other.is_seen_by(who));
+            let other = other.ok_or_else(|| rows::unknown(id))?;
             // One that has been decided meanwhile is simply not released.
             if other.state == State::Pending
                 && !(approval.is_sibling(&other) && reach.covers(&other, &self.arguments(id).await?))
@@ -184,6 +207,8 @@ impl Edit<'_> {
         let mut grant = Grant {
             id: store::random_id("gr_")?,
             key: approved.key.clone(),
+            owner: approved.owner.clone(),
+            groups: approved.groups.clone(),
             upstream: approved.upstream.clone(),
             tool: approved.tool.clone(),
             tool_digest: approved.tool_digest.clone(),

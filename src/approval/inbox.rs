@@ -13,7 +13,8 @@ use super::grants::{self, Grant};
 use super::preview::Preview;
 use super::record::{Approval, State};
 use super::rows::{self, UNTOLD_ENDED, UNTOLD_OPENED};
-use crate::store::{self, Error, Result, Row, Topic, args};
+use crate::principal::{Selector, View, Who};
+use crate::store::{self, Error, Parameter, Result, Row, Topic, args};
 use crate::units::Time;
 use crate::wire::json;
 
@@ -40,6 +41,9 @@ pub struct Filter {
     pub tool: String,
     /// The `place` of the last approval on the page before.
     pub after: i64,
+    /// Never read from a request; see [`Self::seen_by`].
+    #[serde(skip)]
+    pub view: View,
 }
 
 /// An approval as an approver sees it.
@@ -97,32 +101,77 @@ impl Shown {
 }
 
 impl Filter {
-    /// What a row must meet, given the time as `$1`, [`Self::needles`] as `$2` to `$6` and `after` as `$7`.
-    fn condition(&self) -> String {
+    /// The same, narrowed to what `who` may see.
+    pub fn seen_by(self, who: &Who) -> Self {
+        Self { view: who.view.clone(), ..self }
+    }
+
+    /// What a row must meet, given the time as `$1`, `after` as `$2`, and then the texts.
+    fn condition(&self) -> (String, Vec<String>) {
         let state = match self {
             Self { all: true, .. } => "$1 > 0",
             Self { approved: true, .. } => "state = 'approved' AND due > $1",
             _ => "state = 'pending' AND due > $1",
         };
-        // Both engines have `replace`, and it needs no escaping. A quote inside a JSON string has a backslash before
-        // it, so a caller's text can't match a needle.
-        format!(
-            "{state} AND ($2 = '' OR caller = $2 OR replace(lower(body), lower($3), '') <> lower(body)) \
-             AND ($4 = '' OR replace(body, $4, '') <> body) \
-             AND ($5 = '' OR replace(body, $5, '') <> body OR replace(body, $6, '') <> body) AND place > $7"
-        )
+        let (mut all, mut needles) = (vec![state.to_owned(), "place > $2".into()], Needles::default());
+        if !self.person.is_empty() {
+            let (key, owner) = (needles.add(self.person.clone()), needles.add(member("owner", &self.person)));
+            all.push(format!("(caller = {key} OR replace(lower(body), lower({owner}), '') <> lower(body))"));
+        }
+        if !self.tool.is_empty() {
+            all.push(needles.within("body", member("tool", &self.tool)));
+        }
+        if !self.upstream.is_empty() {
+            all.push(needles.upstream(&self.upstream));
+        }
+        if let Some(selectors) = self.view.selectors() {
+            all.push(any(selectors.iter().map(|selector| needles.selector(selector))));
+        }
+        (all.join(" AND "), needles.0)
+    }
+}
+
+/// The texts that a condition looks for, as parameters from `$3` on. A quote inside a JSON string has a backslash
+/// before it, so a caller's text can't match a [`member`].
+#[derive(Default)]
+struct Needles(Vec<String>);
+
+impl Needles {
+    fn add(&mut self, text: String) -> String {
+        self.0.push(text);
+        format!("${}", self.0.len() + 2)
     }
 
-    fn needles(&self) -> [String; 5] {
-        let member = |name: &str, value: &str| match value {
-            "" => String::new(),
-            _ => format!(r#""{name}":{}"#, json::quote(value)),
-        };
-        let upstream = member("upstream", &self.upstream);
-        // Under `run`, the stored name goes on with `#` and a digest.
-        let wrapped = format!("{}#", upstream.trim_end_matches('"'));
-        [self.person.clone(), member("owner", &self.person), member("tool", &self.tool), upstream, wrapped]
+    /// Both engines have `replace`, and it needs no escaping.
+    fn within(&mut self, column: &str, text: String) -> String {
+        format!("replace({column}, {}, '') <> {column}", self.add(text))
     }
+
+    fn upstream(&mut self, name: &str) -> String {
+        // Under `run`, the stored name goes on with `#` and a digest.
+        let mut wrapped = member("upstream", &format!("{name}#"));
+        wrapped.pop();
+        any([member("upstream", name), wrapped].into_iter().map(|text| self.within("body", text)))
+    }
+
+    fn selector(&mut self, Selector { upstreams, groups }: &Selector) -> String {
+        let mut all = Vec::new();
+        if !upstreams.is_empty() {
+            all.push(any(upstreams.iter().map(|name| self.upstream(name))));
+        }
+        if !groups.is_empty() {
+            all.push(any(groups.iter().map(|group| self.within("caller_groups", rows::group_entry(group)))));
+        }
+        all.join(" AND ")
+    }
+}
+
+fn member(name: &str, value: &str) -> String {
+    format!(r#""{name}":{}"#, json::quote(value))
+}
+
+fn any(conditions: impl Iterator<Item = String>) -> String {
+    conditions.fold("(1 = 0".to_owned(), |sql, condition| format!("{sql} OR {condition}")) + ")"
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -153,22 +202,34 @@ fn shown(mut row: Row, now: Time) -> Result<Shown> {
 impl Approvals {
     /// Up to 200 approvals, oldest first. [`Topic::Approvals`] says when to ask again.
     pub async fn list(&self, filter: &Filter) -> Result<Vec<Shown>> {
-        let (now, [a, b, c, d, e]) = (self.clock.now(), filter.needles());
-        let sql = format!("{} WHERE {} ORDER BY place LIMIT {PAGE}", select(MAX_LISTED_ARGUMENTS), filter.condition());
-        let rows = self.store.read(&sql, args![now, a, b, c, d, e, filter.after]).await?;
+        let (now, rest) = (self.clock.now(), format!("ORDER BY place LIMIT {PAGE}"));
+        let rows = self.filtered(&select(MAX_LISTED_ARGUMENTS), filter, filter.after, &rest).await?;
         rows.into_iter().map(|row| shown(row, now)).collect()
     }
 
     /// How many approvals the filter selects, on all its pages.
     pub async fn count(&self, filter: &Filter) -> Result<u64> {
-        let (now, [a, b, c, d, e]) = (self.clock.now(), filter.needles());
-        let sql = format!("SELECT COUNT(*) FROM approvals WHERE {}", filter.condition());
-        self.store.read_one(&sql, args![now, a, b, c, d, e, 0_i64]).await?.map_or(Ok(0), |mut row| row.take())
+        let row = self.filtered("SELECT COUNT(*) FROM approvals", filter, 0, "").await?.pop();
+        row.map_or(Ok(0), |mut row| row.take())
+    }
+
+    async fn filtered(&self, select: &str, filter: &Filter, after: i64, rest: &str) -> Result<Vec<Row>> {
+        let (now, (condition, texts)) = (self.clock.now(), filter.condition());
+        let mut parameters: Vec<&dyn Parameter> = vec![&now, &after];
+        for text in &texts {
+            parameters.push(text);
+        }
+        self.store.read(&format!("{select} WHERE {condition} {rest}"), &parameters).await
     }
 
     /// One approval as a list would have it.
     pub async fn find(&self, id: &str) -> Result<Option<Shown>> {
         self.read(id, MAX_LISTED_ARGUMENTS).await
+    }
+
+    /// As [`Self::show`]. An approval that `who` may not see is refused as one that does not exist.
+    pub async fn show_to(&self, who: &Who, id: &str) -> Result<Shown, AdminError> {
+        Some(self.show(id).await?).filter(|shown| shown.approval.is_seen_by(who)).ok_or_else(|| rows::unknown(id))
     }
 
     /// One approval, whole and explained.

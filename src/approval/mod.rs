@@ -21,7 +21,7 @@ pub(crate) mod void;
 
 pub use approvals::{Approvals, Entered, Request, Ticket};
 pub use error::AdminError;
-pub(crate) use error::{Effect, recorded, require_role};
+pub(crate) use error::{Effect, recorded, require};
 pub use form::{Unanswered, read_answer};
 pub use grants::{Grant, MAX_GRANT_CALLS, MAX_GRANT_MINUTES};
 pub use inbox::{Filter, Notice, Shown};

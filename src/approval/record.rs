@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::{Places, Scope};
 use crate::catalog::Class;
-use crate::limit::Over;
+use crate::config::Upstream;
+use crate::limit::{self, Over};
 use crate::policy::Approvers;
-use crate::principal::{OPERATOR, Who, same_person};
+use crate::principal::{OPERATOR, Right, Who, same_person};
 use crate::store::row_id;
 use crate::text;
 use crate::units::{Span, Time};
@@ -154,7 +155,18 @@ impl Vote {
     }
 
     pub(super) fn people(votes: &[Self]) -> String {
-        votes.iter().map(|vote| vote.person.as_str()).collect::<Vec<_>>().join(", ")
+        Self::names(votes).join(", ")
+    }
+
+    /// Each person once, though they may have said yes both at the client and as an approver.
+    pub(super) fn names(votes: &[Self]) -> Vec<String> {
+        let mut names: Vec<String> = Vec::new();
+        for vote in votes {
+            if !names.iter().any(|name| same_person(name, &vote.person)) {
+                names.push(vote.person.clone());
+            }
+        }
+        names
     }
 
     /// A key whose owner is named `operator` is not the operator.
@@ -176,6 +188,9 @@ pub struct Approval {
     pub key: String,
     /// The person who answers for the key, and so may not approve.
     pub owner: String,
+    /// The caller's, when the approval opened.
+    #[serde(default)]
+    pub groups: Vec<String>,
     pub upstream: String,
     pub tool: String,
     /// In hex.
@@ -232,6 +247,20 @@ pub enum Status {
 }
 
 impl Approval {
+    pub fn is_seen_by(&self, who: &Who) -> bool {
+        who.sees(Upstream::name_in(&self.upstream), &self.groups)
+    }
+
+    /// Who called, as people are told: the person first, and then the key if that is another name.
+    pub fn caller(&self) -> String {
+        if self.owner == self.key { self.key.clone() } else { format!("{} ({})", self.owner, self.key) }
+    }
+
+    /// Whether a freeze of this scope covers the call.
+    pub fn is_under(&self, scope: &limit::Scope) -> bool {
+        scope.has_call(&self.key, &self.owner, Upstream::name_in(&self.upstream))
+    }
+
     /// Changes when the reasons for asking do, so that a yes can be tied to what was shown.
     pub fn version(&self) -> String {
         let budgets: Vec<_> = self.need.budgets.iter().map(|over| &over.rule).collect();
@@ -274,6 +303,9 @@ impl Approval {
 
     /// Why this person's yes would change nothing, if it would not.
     pub fn not_for(&self, who: &Who) -> Option<String> {
+        if !who.may(Right::Decide) {
+            return Some(format!("the role {} decides nothing", who.role.as_str()));
+        }
         // One person's second key may bring another group.
         let covers = |vote: &Vote| {
             same_person(&vote.person, &who.person) && who.groups.iter().all(|it| vote.groups.contains(it))
@@ -319,6 +351,7 @@ impl Approval {
     pub(super) fn is_sibling(&self, other: &Self) -> bool {
         other.id != self.id
             && (&other.key, &other.upstream, &other.tool) == (&self.key, &self.upstream, &self.tool)
+            && other.groups == self.groups
             && other.tool_digest == self.tool_digest
             && other.need.approvers == self.need.approvers
             && other.need.is_within(&self.need.rules, self.need.by_class)

@@ -3,7 +3,7 @@
 use tokio::task::JoinHandle;
 
 use super::approvals::{Approvals, Ticket};
-use super::record::{Need, State, Status};
+use super::record::{Need, State, Status, Vote};
 use super::rows::UNTOLD_ENDED;
 use crate::store::{Result, args};
 use crate::units::Time;
@@ -20,6 +20,7 @@ pub struct Release {
     approvals: Approvals,
     approval_id: String,
     call_id: String,
+    approved_by: Vec<String>,
     overdraw: Vec<String>,
     ended: bool,
 }
@@ -56,8 +57,9 @@ impl Approvals {
         approval.call_id = Some(call_id.clone());
         edit.save(&approval, 0).await?;
         edit.commit().await?;
+        let approved_by = Vote::names(&approval.votes);
         let overdraw = approval.need.budgets.into_iter().map(|over| over.rule).collect();
-        Ok(Claim::Released(Release { approvals: self, approval_id: id, call_id, overdraw, ended: false }))
+        Ok(Claim::Released(Release { approvals: self, approval_id: id, call_id, approved_by, overdraw, ended: false }))
     }
 
     /// Says that a retry has now been given the outcome of the call that [`super::Spent`] named, so that the next
@@ -96,6 +98,10 @@ impl Approvals {
 impl Release {
     pub fn approval_id(&self) -> &str {
         &self.approval_id
+    }
+
+    pub fn approved_by(&self) -> &[String] {
+        &self.approved_by
     }
 
     /// The rules whose budgets the approvers agreed to exceed.

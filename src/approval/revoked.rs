@@ -1,4 +1,4 @@
-//! Taking back a grant, and what was approved with a key that is now revoked.
+//! Taking back a grant, and what was approved for or with a key that is now revoked or changed.
 
 use serde_json::json;
 
@@ -22,12 +22,15 @@ impl Approvals {
     pub(crate) async fn revoke_grant(&self, who: &Who, id: &str) -> Result<(), AdminError> {
         let mut edit = self.edit().await?;
         let unknown = || AdminError::NotFound(format!("no grant in force has the id `{}`", text::clip(id, 64)));
-        let grant = edit.grants(Some(id)).await?.pop().ok_or_else(unknown)?;
+        let grant = edit.grants(Some(id)).await?.pop().filter(|grant| grant.is_seen_by(who)).ok_or_else(unknown)?;
         if grant.revoked {
             return Ok(());
         }
         edit.revoke(&grant, self.clock.now()).await?;
-        let details = json!({ "grant_id": id, "key": grant.key, "upstream": grant.upstream, "tool": grant.tool });
+        let details = json!({
+            "grant_id": id, "key": grant.key, "owner": grant.owner, "groups": grant.groups,
+            "upstream": grant.upstream, "tool": grant.tool,
+        });
         recorded(&self.journal, Effect::Tightens, (who, "grant_revoked", details), edit.commit()).await
     }
 
@@ -40,6 +43,24 @@ impl Approvals {
         let mut details = json!(key);
         details["took_back"] = json!({ "grants": grants, "votes_on": approvals });
         recorded(&self.journal, Effect::Tightens, (who, "key_revoked", details), edit.commit()).await?;
+        Ok(self.tidy().await?)
+    }
+
+    /// Commits the transaction that edits a key. Who may approve depends on owners, groups and limits, so if one of
+    /// those has changed, the key loses what it would if it were revoked.
+    pub(crate) async fn edit_key(&self, who: &Who, mut tx: Tx, was: &Key, key: &Key) -> Result<(), AdminError> {
+        let mut details = json!(key);
+        details["was"] = json!({
+            "owner": was.owner, "groups": was.groups, "plan": was.plan, "expires": was.expires, "only": was.only,
+        });
+        if (&was.owner, &was.groups, &was.only) == (&key.owner, &key.groups, &key.only) {
+            return recorded(&self.journal, Effect::Loosens, (who, "key_edited", details), tx.commit()).await;
+        }
+        void::key(&mut tx, &key.name).await?;
+        let mut edit = self.edit_in(tx).await?;
+        let (grants, approvals) = edit.disown(was, self.clock.now()).await?;
+        details["took_back"] = json!({ "grants": grants, "votes_on": approvals });
+        recorded(&self.journal, Effect::Loosens, (who, "key_edited", details), edit.commit()).await?;
         Ok(self.tidy().await?)
     }
 }

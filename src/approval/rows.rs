@@ -57,9 +57,12 @@ impl<'a> Edit<'a> {
     /// Adds an approval, and gives its key's open approvals and everyone's.
     pub async fn insert(&mut self, new: &Approval, binding: &str, arguments: &str) -> Result<(Tally, Tally)> {
         let (pin, body, revision) = (store::tool_id(&new.upstream, &new.tool), store::json(new)?, self.revision);
-        let sql = "INSERT INTO approvals (id, place, binding, caller, pin, state, body, due, untold, revision, expires) \
-                   VALUES ($1, $2, $3, $4, $5, 'pending', $6, $7, $8, $2, $7)";
-        self.tx.run(sql, args![new.id, revision, binding, new.key, pin, body, new.expires, UNTOLD_OPENED]).await?;
+        let sql = "INSERT INTO approvals (id, place, binding, caller, pin, state, body, due, untold, revision, expires, \
+                   caller_groups) VALUES ($1, $2, $3, $4, $5, 'pending', $6, $7, $8, $2, $7, $9)";
+        let groups: String = new.groups.iter().map(String::as_str).map(group_entry).collect();
+        self.tx
+            .run(sql, args![new.id, revision, binding, new.key, pin, body, new.expires, UNTOLD_OPENED, groups])
+            .await?;
         let bytes = arguments.len() as i64;
         self.tx.run("INSERT INTO approval_arguments VALUES ($1, $2, $3)", args![new.id, bytes, arguments]).await?;
         self.count(&new.key, 1, bytes).await
@@ -128,8 +131,16 @@ impl<'a> Edit<'a> {
 
 /// What the journal says of an approval. It has no arguments: the call's own record has those, masked.
 pub(super) fn details(approval: &Approval) -> Value {
-    let Approval { id, key, upstream, tool, state, .. } = approval;
-    json!({ "approval_id": id, "key": key, "upstream": upstream, "tool": tool, "state": state })
+    let Approval { id, key, owner, groups, upstream, tool, state, .. } = approval;
+    json!({
+        "approval_id": id, "key": key, "owner": owner, "groups": groups,
+        "upstream": upstream, "tool": tool, "state": state,
+    })
+}
+
+/// One group as the column `caller_groups` has it.
+pub(super) fn group_entry(group: &str) -> String {
+    format!("\n{}\n", Value::from(group))
 }
 
 pub(super) fn unknown(id: &str) -> AdminError {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::id::CallId;
 use crate::catalog::{Class, FieldError};
 use crate::mcp::Outcome;
+use crate::principal::Caller;
 use crate::units::Time;
 
 /// A request as it was judged. The journal masks and bounds every field, so pass them as they came.
@@ -18,6 +19,10 @@ pub struct Call<'a> {
     pub time: Time,
     /// [`Caller::key`](crate::principal::Caller::key); empty if the caller is not authenticated.
     pub key: &'a str,
+    /// Whose owner, groups, plan and scopes are recorded.
+    pub caller: Option<&'a Caller>,
+    /// The names of the caller's claims to record: those that rules read.
+    pub claims: &'a [String],
     pub peer: Option<IpAddr>,
     pub upstream: &'a str,
     /// A JSON-RPC method, `GET`, `DELETE`, or `response` for a client's answer; empty if none could be read.
@@ -32,6 +37,8 @@ pub struct Call<'a> {
     /// The rule that decided.
     pub rule: Option<&'a str>,
     pub approval_id: Option<&'a str>,
+    /// The people who approved the call, or gave its grant.
+    pub approved_by: &'a [String],
     /// The gateway made this request itself.
     pub own: bool,
     pub notes: &'a [Note],
@@ -44,6 +51,8 @@ impl<'a> Call<'a> {
             id,
             time,
             key,
+            caller: None,
+            claims: &[],
             peer: None,
             upstream,
             method,
@@ -53,6 +62,7 @@ impl<'a> Call<'a> {
             class: None,
             rule: None,
             approval_id: None,
+            approved_by: &[],
             own: false,
             notes: &[],
         }

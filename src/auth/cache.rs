@@ -135,6 +135,16 @@ impl Keys {
 }
 
 impl Entry {
+    /// Calls that are running go on, and still end if the key is revoked later.
+    fn edit(&mut self, caller: Caller, expires: Option<Time>) {
+        if self.identity.caller == caller && self.expires == expires {
+            return;
+        }
+        // A key that had expired starts afresh.
+        let revoked = Some(self.identity.revoked.clone()).filter(|token| !token.is_cancelled()).unwrap_or_default();
+        (self.identity, self.expires) = (Arc::new(Identity { caller, revoked }), expires);
+    }
+
     fn hand_over(&self, unstored: &mut BTreeMap<String, (i64, Time)>, now: Time) {
         let requests = self.requests.swap(0, Relaxed).cast_signed();
         if requests > 0 {
@@ -160,9 +170,10 @@ impl Cached for Cache {
                 old.identity.revoked.cancel();
                 requests = old.requests.swap(0, Relaxed);
             }
-            let identity = Arc::new(Identity::new(caller));
+            let identity = Arc::new(Identity::new(caller.clone()));
             let new = Entry { identity, expires, revoked: revoked.into(), requests: requests.into() };
-            let entry = self.by_hash.entry(hash).or_insert(new);
+            let mut entry = self.by_hash.entry(hash).or_insert(new);
+            entry.edit(caller, expires);
             if revoked {
                 entry.revoked.store(true, Relaxed);
                 entry.identity.revoked.cancel();

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use crate::principal::OPERATOR;
-use crate::principal::{Caller, Role};
+use crate::principal::{Caller, Role, Selector};
 use crate::store::{self, Row, Store, Topic, Tx, args, json};
 use crate::text;
 use crate::units::{Span, Time, later};
@@ -29,12 +29,30 @@ pub struct NewKey {
     /// An agent if left out.
     pub role: Option<Role>,
     pub expires_in: Option<Span>,
+    /// For an approver or an auditor, the only calls that they see.
+    #[serde(default, skip_serializing_if = "Selector::is_all")]
+    pub only: Selector,
+}
+
+/// A change to a key. What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KeyEdit {
+    pub groups: Option<Vec<String>>,
+    /// Empty for no owner.
+    pub owner: Option<String>,
+    pub plan: Option<String>,
+    /// From now.
+    pub expires_in: Option<Span>,
+    pub never_expires: bool,
+    pub only: Option<Selector>,
 }
 
 impl NewKey {
     /// An agent's key on the default plan, which never expires.
     pub fn named(name: impl Into<String>) -> Self {
-        Self { name: name.into(), plan: None, groups: Vec::new(), owner: None, role: None, expires_in: None }
+        let (name, only) = (name.into(), Selector::default());
+        Self { name, plan: None, groups: Vec::new(), owner: None, role: None, expires_in: None, only }
     }
 }
 
@@ -47,6 +65,8 @@ pub struct Key {
     pub groups: Vec<String>,
     pub owner: Option<String>,
     pub role: Role,
+    #[serde(default, skip_serializing_if = "Selector::is_all")]
+    pub only: Selector,
     pub requests: u64,
     pub last_used: Option<Time>,
     pub created: Time,
@@ -106,12 +126,7 @@ pub async fn list(store: &Store) -> store::Result<Vec<Key>> {
 }
 
 pub(crate) async fn create(tx: &mut Tx, new: NewKey, seed: &[u8], now: Time) -> Result<Issued, KeyError> {
-    check(&new).map_err(KeyError::Invalid)?;
-    let NewKey { name, plan, mut groups, owner, role, expires_in } = new;
-    groups.sort();
-    groups.dedup();
-    let agent = Caller::agent(&name);
-    let caller = Caller { owner, groups, plan: plan.unwrap_or(agent.plan), role: role.unwrap_or(agent.role), ..agent };
+    let (name, expires_in, caller) = (new.name.clone(), new.expires_in, checked(new)?);
     let (secret, revision) = (Issued::secret_from(&name, seed), tx.lock(Topic::Keys).await?);
     let (hash, prefix) = (hash(secret.as_bytes()), text::head(&secret, SHOWN_LENGTH));
     let expires = expires_in.map(|span| later(now, span.0));
@@ -124,6 +139,32 @@ pub(crate) async fn create(tx: &mut Tx, new: NewKey, seed: &[u8], now: Time) -> 
         return Err(store::Error::Full(format!("it has {MAX_KEYS} keys")).into());
     }
     Ok(Issued { secret, key })
+}
+
+/// Gives the key as it was and as it is. One that has expired can be given a new expiry.
+pub(crate) async fn edit(tx: &mut Tx, name: &str, edit: KeyEdit, now: Time) -> Result<(Key, Key), KeyError> {
+    let revision = tx.lock(Topic::Keys).await?;
+    let row = tx.one(&format!("SELECT {COLUMNS} FROM keys WHERE name = $1"), args![name]).await?;
+    let was = key(row.ok_or_else(|| KeyError::Unknown(name.into()))?)?;
+    if was.revoked.is_some() {
+        return Err(KeyError::Ended(was.name));
+    }
+    let expires = match (edit.expires_in, edit.never_expires) {
+        (Some(_), true) => return Err(KeyError::Invalid("give a key a new expiry or no expiry, not both".into())),
+        (Some(span), false) => Some(later(now, span.0)),
+        (None, never) => was.expires.filter(|_| !never),
+    };
+    let caller = checked(NewKey {
+        name: name.into(),
+        plan: edit.plan.or_else(|| Some(was.plan.clone())),
+        groups: edit.groups.unwrap_or_else(|| was.groups.clone()),
+        owner: edit.owner.or_else(|| was.owner.clone()).filter(|owner| !owner.is_empty()),
+        role: Some(was.role),
+        expires_in: edit.expires_in,
+        only: edit.only.unwrap_or_else(|| was.only.clone()),
+    })?;
+    let sql = format!("UPDATE keys SET caller = $2, expires = $3, revision = $4 WHERE name = $1 RETURNING {COLUMNS}");
+    Ok((was, key(tx.row(&sql, args![name, json(&caller)?, expires, revision]).await?)?))
 }
 
 /// Replaces the secret. The name stays, and with it the key's budgets, approvals and history.
@@ -167,13 +208,14 @@ pub(super) fn hash(secret: &[u8]) -> [u8; 32] {
 }
 
 fn key(mut row: Row) -> store::Result<Key> {
-    let Caller { key: name, owner, groups, plan, role, .. } = row.json()?;
+    let Caller { key: name, owner, groups, plan, role, only, .. } = row.json()?;
     Ok(Key {
         name,
         plan,
         groups,
         owner,
         role,
+        only,
         prefix: row.take()?,
         requests: row.take()?,
         last_used: row.take()?,
@@ -183,9 +225,22 @@ fn key(mut row: Row) -> store::Result<Key> {
     })
 }
 
+fn checked(new: NewKey) -> Result<Caller, KeyError> {
+    check(&new).map_err(KeyError::Invalid)?;
+    let NewKey { name, plan, mut groups, owner, role, mut only, .. } = new;
+    for names in [&mut groups, &mut only.upstreams, &mut only.groups] {
+        names.sort();
+        names.dedup();
+    }
+    let agent = Caller::agent(name);
+    Ok(Caller { owner, groups, only, plan: plan.unwrap_or(agent.plan), role: role.unwrap_or(agent.role), ..agent })
+}
+
 fn check(new: &NewKey) -> Result<(), String> {
     let labels = [("name", Some(&new.name)), ("plan", new.plan.as_ref()), ("owner", new.owner.as_ref())];
-    for (what, label) in labels.into_iter().chain(new.groups.iter().map(|group| ("group", Some(group)))) {
+    let lists = [("group", &new.groups), ("group", &new.only.groups), ("upstream", &new.only.upstreams)];
+    let listed = lists.into_iter().flat_map(|(what, names)| names.iter().map(move |name| (what, Some(name))));
+    for (what, label) in labels.into_iter().chain(listed) {
         let Some(label) = label else { continue };
         if label.is_empty() || label.len() > MAX_NAME || label.trim() != label || label.chars().any(text::is_hidden) {
             return Err(format!("a key's {what} has 1 to {MAX_NAME} bytes, all visible, with no space at either end"));
@@ -198,8 +253,11 @@ fn check(new: &NewKey) -> Result<(), String> {
     if ["anonymous", OPERATOR, ".", ".."].iter().any(|reserved| new.name.eq_ignore_ascii_case(reserved)) {
         return Err(format!("the name `{}` is reserved; choose another", new.name));
     }
-    if new.groups.len() > MAX_GROUPS {
-        return Err(format!("a key may be in {MAX_GROUPS} groups"));
+    if lists.iter().any(|(_, names)| names.len() > MAX_GROUPS) {
+        return Err(format!("a key may be in {MAX_GROUPS} groups, and be limited to as many groups and upstreams"));
+    }
+    if !new.only.is_all() && !matches!(new.role, Some(Role::Approver | Role::Auditor)) {
+        return Err("only an approver or an auditor can be limited to some calls; rules limit what a key calls".into());
     }
     if new.expires_in.is_some_and(|span| span.0.is_zero()) {
         return Err("a key that expires at once is of no use; leave the expiry out for one that never does".into());

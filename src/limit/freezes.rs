@@ -1,4 +1,4 @@
-//! The switch that stops every call but reads: for everyone, one key, one upstream, or one key on one upstream.
+//! The switch that stops every call but reads: for everyone, or for one key, person or upstream, or a mix of those.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::principal::{Caller, same_person};
 use crate::store::{self, Cached, Store, TableCache, Topic, Tx, args, json, row_id};
 use crate::units::Time;
 
@@ -20,32 +21,57 @@ const MAX_FREEZES: usize = 1000;
 pub struct Scope {
     pub key: Option<String>,
     pub upstream: Option<String>,
+    /// Every key and token of this person.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
 }
 
 impl Scope {
     /// Whether some call falls under both.
     pub fn overlaps(&self, other: &Self) -> bool {
         let agree = |a: &Option<String>, b: &Option<String>| a.is_none() || b.is_none() || a == b;
-        agree(&self.key, &other.key) && agree(&self.upstream, &other.upstream)
+        agree(&self.key, &other.key)
+            && agree(&self.upstream, &other.upstream)
+            && other.owner.iter().all(|it| self.has_person(it))
+    }
+
+    /// Whether this covers a call by `key`, for which `person` answers.
+    pub fn has_call(&self, key: &str, person: &str, upstream: &str) -> bool {
+        self.key.as_deref().is_none_or(|frozen| frozen == key)
+            && self.upstream.as_deref().is_none_or(|frozen| frozen == upstream)
+            && self.has_person(person)
+    }
+
+    fn has_person(&self, person: &str) -> bool {
+        self.owner.as_deref().is_none_or(|frozen| same_person(frozen, person))
+    }
+
+    /// The one spelling of this scope, since a person's name may be written in any case.
+    pub fn normalized(&self) -> Self {
+        Self { owner: self.owner.as_deref().map(str::to_lowercase), ..self.clone() }
     }
 
     pub fn covers(&self, key: &str, upstream: &str) -> bool {
-        self.key.as_deref().is_none_or(|frozen| frozen == key)
-            && self.upstream.as_deref().is_none_or(|frozen| frozen == upstream)
+        self.has_call(key, key, upstream)
     }
 
     fn id(&self) -> store::Result<String> {
-        Ok(row_id(&[json(self)?.as_bytes()]))
+        Ok(row_id(&[json(&self.normalized())?.as_bytes()]))
     }
 }
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.key, &self.upstream) {
+        let whose = match (&self.key, &self.owner) {
+            (Some(key), Some(owner)) => Some(format!("key {key} of {owner}")),
+            (Some(key), None) => Some(format!("key {key}")),
+            (None, owner) => owner.as_ref().map(|owner| format!("owner {owner}")),
+        };
+        match (whose, &self.upstream) {
             (None, None) => f.write_str("every key and upstream"),
-            (Some(key), None) => write!(f, "key {key}"),
+            (Some(whose), None) => f.write_str(&whose),
             (None, Some(upstream)) => write!(f, "upstream {upstream}"),
-            (Some(key), Some(upstream)) => write!(f, "key {key} on upstream {upstream}"),
+            (Some(whose), Some(upstream)) => write!(f, "{whose} on upstream {upstream}"),
         }
     }
 }
@@ -88,18 +114,18 @@ impl Freezes {
     }
 
     /// Answers at once from memory while that is current. When it is not, it asks the store, or fails closed.
-    pub async fn check(&self, key: &str, upstream: &str) -> Result<(), Stopped> {
+    pub async fn check(&self, caller: &Caller, upstream: &str) -> Result<(), Stopped> {
         if self.0.lag() >= SEEN_WITHIN {
             Box::pin(self.0.refresh()).await.map_err(Stopped::Unknown)?;
         }
-        covering(&self.0.copy.0.borrow(), key, upstream).map_or(Ok(()), |freeze| Err(Stopped::Frozen(freeze.into())))
+        covering(&self.0.copy.0.borrow(), caller, upstream).map_or(Ok(()), |freeze| Err(Stopped::Frozen(freeze.into())))
     }
 
-    /// Ends when a freeze covers this key and upstream: for a held call to wait on. Cancel-safe.
-    pub async fn until_frozen(&self, key: &str, upstream: &str) -> Freeze {
+    /// Ends when a freeze covers this caller and upstream: for a held call to wait on. Cancel-safe.
+    pub async fn until_frozen(&self, caller: &Caller, upstream: &str) -> Freeze {
         let mut in_force = self.0.copy.0.subscribe();
         loop {
-            if let Some(freeze) = covering(&in_force.borrow_and_update(), key, upstream) {
+            if let Some(freeze) = covering(&in_force.borrow_and_update(), caller, upstream) {
                 return freeze;
             }
             // `self` keeps the sender alive.
@@ -108,8 +134,8 @@ impl Freezes {
     }
 }
 
-fn covering(freezes: &[Freeze], key: &str, upstream: &str) -> Option<Freeze> {
-    freezes.iter().find(|freeze| freeze.scope.covers(key, upstream)).cloned()
+fn covering(freezes: &[Freeze], caller: &Caller, upstream: &str) -> Option<Freeze> {
+    freezes.iter().find(|freeze| freeze.scope.has_call(&caller.key, caller.person(), upstream)).cloned()
 }
 
 /// The freeze of everything comes first, then the oldest.

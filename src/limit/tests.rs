@@ -197,7 +197,7 @@ async fn freezes_that_cannot_be_read_stop_calls() {
         let freezes = Freezes::start(&store).await.unwrap();
         store.run("DROP TABLE revisions", crate::store::args![]).await.unwrap();
         tokio::time::sleep(SEEN_WITHIN + Duration::from_millis(10)).await;
-        assert!(matches!(freezes.check("a", "app").await, Err(Stopped::Unknown(_))));
+        assert!(matches!(freezes.check(&crate::principal::Caller::agent("a"), "app").await, Err(Stopped::Unknown(_))));
     })
     .await;
 }

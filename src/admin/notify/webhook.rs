@@ -32,6 +32,8 @@ fn body(news: &News) -> String {
             "id": approval.id,
             "state": news.state(),
             "key": approval.key,
+            "owner": approval.owner,
+            "groups": approval.groups,
             "upstream": approval.upstream,
             "tool": approval.tool,
             "class": approval.class,

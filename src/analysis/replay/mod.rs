@@ -17,6 +17,8 @@ use crate::audit::{CallId, Row};
 #[derive(Debug, Serialize)]
 pub struct Replayed {
     pub id: CallId,
+    pub key: String,
+    pub owner: Option<String>,
     pub upstream: String,
     pub tool: String,
     pub arguments: Option<Box<RawValue>>,
@@ -41,9 +43,21 @@ pub enum Status {
 
 impl Replayed {
     fn new(call: Row, status: Status, reason: impl Into<String>) -> Self {
-        let Row { id, upstream, tool, arguments, .. } = call;
+        let Row { id, key, owner, upstream, tool, arguments, .. } = call;
         let (tool, reason) = (tool.unwrap_or_default(), reason.into());
-        Self { id, upstream, tool, arguments, status, was: None, now: None, reason, differences: Vec::new() }
+        Self {
+            id,
+            key,
+            owner,
+            upstream,
+            tool,
+            arguments,
+            status,
+            was: None,
+            now: None,
+            reason,
+            differences: Vec::new(),
+        }
     }
 
     fn altered(call: Row, how: &str) -> Self {

@@ -22,7 +22,7 @@ pub struct Rejudge<'a> {
 }
 
 impl<'a> Rejudge<'a> {
-    /// A key that is not among `callers` is taken as an agent in no group. A tool whose definition was not
+    /// `callers` stand in where a record does not name its caller's groups and plan. A tool whose definition was not
     /// captured is taken from `pins`.
     pub fn new(config: &'a Config, callers: Vec<Caller>, lists: &ToolLists, pins: &[Pin]) -> Self {
         let remembered = pins.iter().filter_map(|pin| {
@@ -43,7 +43,11 @@ impl<'a> Rejudge<'a> {
         let (was, name, upstream) = (recorded(row)?, row.tool.as_deref()?, row.upstream.as_str());
         let tool = self.tools.get(&(upstream.into(), name.into()));
         let policy = &self.config.policy;
-        let caller = &self.callers.get(&row.key).cloned().unwrap_or_else(|| Caller::agent(&row.key));
+        let caller =
+            &self.callers.get(&row.key).filter(|_| row.plan.is_none()).cloned().unwrap_or_else(|| row.caller());
+        if caller.has_token() && row.plan.is_none() {
+            return Some(Replayed::new(exchange.call, Status::Skipped, "its caller's groups were not recorded"));
+        }
         let target = match row.method.as_str() {
             "tools/call" => {
                 let class = match policy.class_of(upstream, name, tool) {

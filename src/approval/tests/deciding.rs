@@ -214,9 +214,11 @@ async fn a_revoked_key_has_no_vote_even_in_a_process_that_has_not_heard() {
         admin.perform(&operator, Action::CreateKey(key)).await.unwrap();
         let mut held = Vec::new();
         // The second is stored as votes were before they named their keys.
-        for (arguments, who) in
-            [("1", &ann), ("2", &Who { principal: Principal::Operator, ..ann.clone() }), ("3", &operator)]
-        {
+        for (arguments, who) in [
+            ("1", &ann),
+            ("2", &Who { principal: crate::principal::Principal::Operator, ..ann.clone() }),
+            ("3", &operator),
+        ] {
             let ticket = ticket(&approvals, arguments, &by_class()).await;
             approve(&approvals, &ticket.id, who).await.unwrap();
             held.push(ticket);

@@ -14,7 +14,7 @@ use crate::admin::{Action, Reply};
 use crate::catalog::Class;
 use crate::clock::Clock;
 use crate::policy::Approvers;
-use crate::principal::{Caller, Principal, Role, Who};
+use crate::principal::{Caller, Role, Who};
 use crate::store::testing::{PATIENCE, eventually, minutes, on_each_engine};
 use crate::units::Time;
 
@@ -36,7 +36,7 @@ fn over_budget() -> Need {
 
 fn person(name: &str, groups: &[&str]) -> Who {
     let groups = groups.iter().map(|group| group.to_string()).collect();
-    Who { person: name.into(), groups, role: Role::Approver, principal: Principal::Key(format!("{name}-key")) }
+    Who::of(&Caller { owner: Some(name.into()), groups, role: Role::Approver, ..Caller::agent(format!("{name}-key")) })
 }
 
 fn request<'a>(arguments: &'a str, need: &'a Need) -> Request<'a> {

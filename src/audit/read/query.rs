@@ -1,12 +1,16 @@
 //! Which entries to read.
 
 use memchr::memmem::Finder;
+use serde_json::Value;
 
-use super::row::{Entry, Row};
+use super::row::{Entry, Event, Row};
+use crate::audit::call::Note;
 use crate::audit::id::CallId;
 use crate::catalog::Class;
+use crate::config::Upstream;
 use crate::mcp::{Method, Outcome};
 use crate::policy::ToolPattern;
+use crate::principal::{View, Who, same_person};
 use crate::units::Time;
 use crate::wire::json;
 
@@ -16,8 +20,10 @@ pub struct Query {
     pub since: Option<Time>,
     /// Exclusive.
     pub until: Option<Time>,
-    /// A call's key, or an event's actor.
+    /// A call's key; an event's actor, or the key that it is about.
     pub key: Option<String>,
+    /// In any case: a call's owner; an event's actor, or the person that it is about.
+    pub owner: Option<String>,
     pub upstream: Option<String>,
     pub method: Option<String>,
     /// A name, or as in a rule, a glob or `upstream/tool`.
@@ -27,6 +33,10 @@ pub struct Query {
     /// Any of these; all if empty.
     pub outcomes: Vec<Outcome>,
     pub id: Option<CallId>,
+    /// The id of an approval or a grant, which its calls and its events name.
+    pub approval_id: Option<String>,
+    /// A limited view has only calls, and the events of their approvals and grants.
+    pub view: View,
     /// Only the newest so many.
     pub limit: Option<usize>,
     /// Events too, unless a field that only calls have is set.
@@ -36,6 +46,11 @@ pub struct Query {
 }
 
 impl Query {
+    /// The same, narrowed to what `who` may see.
+    pub fn seen_by(self, who: &Who) -> Self {
+        Self { view: who.view.clone(), ..self }
+    }
+
     pub fn matches(&self, entry: &Entry) -> bool {
         Matcher::new(self.clone()).matches(entry)
     }
@@ -63,7 +78,8 @@ impl Matcher {
         let exact =
             [("key", key), ("upstream", upstream), ("method", method), ("class", query.class.map(Class::as_str))];
         let exact = exact.into_iter().filter_map(|(name, value)| Some(member(name, value?)));
-        let in_call = query.tool.as_deref().map(literal_part).into_iter().chain(exact).collect();
+        let in_call = query.tool.as_deref().map(literal_part).into_iter().chain(exact);
+        let in_call = in_call.chain(query.approval_id.as_deref().map(json::quote)).collect();
         let in_either = match &query.rule {
             Some(rule) => vec![member("rule", rule)],
             // A call with no end says nothing of its outcome.
@@ -79,9 +95,12 @@ impl Matcher {
         let (query, time) = (&self.query, entry.time());
         let is = |wanted: &Option<String>, found: &str| wanted.as_ref().is_none_or(|wanted| wanted == found);
         let fields = match entry {
-            Entry::Event(event) => query.wants_events() && is(&query.key, &event.actor),
+            Entry::Event(event) => query.wants_events() && self.matches_event(event),
             Entry::Call(row) => {
                 is(&query.key, &row.key)
+                    && query.owner.as_ref().is_none_or(|it| row.owner.iter().any(|owner| same_person(owner, it)))
+                    && query.view.has_call(&row.upstream, &row.groups)
+                    && query.approval_id.as_ref().is_none_or(|id| was_released_by(row, id))
                     && is(&query.upstream, &row.upstream)
                     && is(&query.method, &row.method)
                     && self.matches_tool(row)
@@ -93,6 +112,25 @@ impl Matcher {
             }
         };
         fields && query.since.is_none_or(|since| time >= since) && query.until.is_none_or(|until| time < until)
+    }
+
+    fn matches_event(&self, event: &Event) -> bool {
+        let Query { key, owner, approval_id, view, .. } = &self.query;
+        let details: Value = serde_json::from_str(event.details.get()).unwrap_or_default();
+        let at = |pointers: &'static [&'static str]| pointers.iter().filter_map(|at| details.pointer(at)?.as_str());
+        let actor = || std::iter::once(event.actor.as_str());
+        let mut ids = at(&["/approval_id", "/grant_id", "/grant/id"]);
+        let mut keys = actor().chain(at(&["/key", "/name", "/scope/key", "/with_key"]));
+        let mut people = actor().chain(at(&["/owner", "/scope/owner"]));
+        let is_in_view = || {
+            let groups: Vec<String> = serde_json::from_value(details["groups"].clone()).unwrap_or_default();
+            let upstream = Upstream::name_in(details["upstream"].as_str().unwrap_or_default());
+            at(&["/approval_id", "/grant_id"]).next().is_some() && view.has_call(upstream, &groups)
+        };
+        key.as_ref().is_none_or(|wanted| keys.any(|key| key == wanted))
+            && owner.as_ref().is_none_or(|wanted| people.any(|person| same_person(person, wanted)))
+            && approval_id.as_ref().is_none_or(|wanted| ids.any(|id| id == wanted))
+            && (!view.is_limited() || is_in_view())
     }
 
     /// A name that reads as a glob, such as a URI with `?` or `[`, still matches itself.
@@ -125,6 +163,11 @@ fn literal_part(pattern: &str) -> String {
     let tool = pattern.rsplit('/').next().unwrap_or_default();
     let quoted = json::quote(tool.split(['*', '?']).max_by_key(|part| part.len()).unwrap_or_default());
     quoted.get(1..quoted.len() - 1).unwrap_or_default().to_owned()
+}
+
+fn was_released_by(row: &Row, wanted: &str) -> bool {
+    row.approval_id.as_deref() == Some(wanted)
+        || row.notes.iter().any(|note| matches!(note, Note::Grant { id } if id == wanted))
 }
 
 fn is_routine(row: &Row) -> bool {

@@ -4,12 +4,14 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use crate::audit::call::Note;
 use crate::audit::chain::{Kind, Line};
 use crate::audit::id::CallId;
 use crate::catalog::Class;
 use crate::mcp::Outcome;
+use crate::principal::{Caller, Claims, DEFAULT_PLAN, Who};
 use crate::units::Time;
 
 #[derive(Debug, Clone, Serialize)]
@@ -27,6 +29,17 @@ pub struct Row {
     pub time: Time,
     /// Empty if the caller was not authenticated.
     pub key: String,
+    /// This and the next four are as they were at the time of the call.
+    pub owner: Option<String>,
+    #[serde(default)]
+    pub groups: Vec<String>,
+    /// `None` if the record names neither groups nor plan: the caller was unknown, or an earlier release wrote it.
+    pub plan: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scopes: Vec<String>,
+    /// The token's claims that rules read. One that the token lacked is null.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub claims: Map<String, Value>,
     pub upstream: String,
     pub method: String,
     pub tool: Option<String>,
@@ -50,6 +63,9 @@ pub struct Row {
     pub class: Option<Class>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approval_id: Option<String>,
+    /// The people who approved the call, or gave its grant.
+    #[serde(default)]
+    pub approved_by: Vec<String>,
     /// The gateway made this request itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own: bool,
@@ -83,6 +99,11 @@ struct Record<'a> {
     call: Option<&'a str>,
     time: Option<Time>,
     key: String,
+    owner: Option<String>,
+    groups: Option<Vec<String>>,
+    plan: Option<String>,
+    scopes: Vec<String>,
+    claims: Map<String, Value>,
     peer: Option<IpAddr>,
     upstream: String,
     method: String,
@@ -91,6 +112,7 @@ struct Record<'a> {
     class: Option<Class>,
     rule: Option<String>,
     approval_id: Option<String>,
+    approved_by: Vec<String>,
     own: bool,
     masked: bool,
     shortened: bool,
@@ -124,6 +146,11 @@ impl Row {
             id: call.call?.parse().ok()?,
             time: call.time?,
             key: call.key,
+            owner: call.owner,
+            plan: call.plan.or_else(|| call.groups.is_some().then(|| DEFAULT_PLAN.into())),
+            groups: call.groups.unwrap_or_default(),
+            scopes: call.scopes,
+            claims: call.claims,
             upstream: call.upstream,
             method: call.method,
             tool: call.tool,
@@ -139,6 +166,7 @@ impl Row {
             session: call.session,
             class: call.class,
             approval_id: call.approval_id,
+            approved_by: call.approved_by,
             own: call.own,
             masked: call.masked,
             shortened: call.shortened,
@@ -146,6 +174,25 @@ impl Row {
             // A note from a newer version must not hide the call.
             notes: call.notes.and_then(|notes| serde_json::from_str(notes.get()).ok()).unwrap_or_default(),
         })
+    }
+
+    /// The caller as recorded.
+    pub fn caller(&self) -> Caller {
+        let mut claims = self.claims.clone();
+        claims.retain(|_, value| !value.is_null());
+        let agent = Caller::agent(&self.key);
+        Caller {
+            owner: self.owner.clone(),
+            groups: self.groups.clone(),
+            scopes: self.scopes.clone(),
+            plan: self.plan.clone().unwrap_or_else(|| DEFAULT_PLAN.into()),
+            claims: if agent.has_token() { Claims::new(claims) } else { Claims::default() },
+            ..agent
+        }
+    }
+
+    pub fn is_seen_by(&self, who: &Who) -> bool {
+        who.sees(&self.upstream, &self.groups)
     }
 
     /// The JSON text of the arguments; `{}` if there were none.

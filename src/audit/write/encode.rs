@@ -1,6 +1,7 @@
 //! The bodies of records: JSON objects on one line, masked and bounded. The first member says what kind each is.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::ops::Not;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use crate::audit::call::{Call, End, Note};
 use crate::audit::id::CallId;
 use crate::catalog::Class;
 use crate::mcp::Outcome;
+use crate::principal::DEFAULT_PLAN;
 use crate::redact::Masker;
 use crate::text;
 use crate::units::Time;
@@ -46,6 +48,18 @@ struct CallRecord<'a> {
     time: Time,
     key: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    owner: Option<Cow<'a, str>>,
+    /// Written even if empty, which tells the record from one that does not name its caller's groups and plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    groups: Option<&'a [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    scopes: &'a [String],
+    /// A claim that the token lacked is null.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    claims: BTreeMap<&'a str, Option<&'a Value>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     peer: Option<IpAddr>,
     upstream: Cow<'a, str>,
     method: Cow<'a, str>,
@@ -59,6 +73,8 @@ struct CallRecord<'a> {
     rule: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     approval_id: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    approved_by: &'a [String],
     #[serde(skip_serializing_if = "Not::not")]
     own: bool,
     #[serde(flatten)]
@@ -150,11 +166,20 @@ impl<'a> Prepared<'a> {
 
     /// Writes the call, and for a refusal its end, which has been through [`error`].
     pub fn write(&self, refusal: Option<&End<'_>>, out: &mut Vec<u8>) {
-        let call = self.call;
+        let (call, caller) = (self.call, self.call.caller);
+        let claims = match caller.and_then(|caller| caller.claims.all()) {
+            Some(claims) => call.claims.iter().map(|name| (name.as_str(), claims.get(name))).collect(),
+            None => BTreeMap::new(),
+        };
         let record = CallRecord {
             call: call.id,
             time: call.time.trunc_subsecs(6),
             key: name(call.key),
+            owner: caller.and_then(|caller| caller.owner.as_deref()).map(name),
+            groups: caller.map(|caller| caller.groups.as_slice()),
+            plan: caller.map(|caller| caller.plan.as_str()).filter(|plan| *plan != DEFAULT_PLAN).map(name),
+            scopes: caller.map(|caller| caller.scopes.as_slice()).unwrap_or_default(),
+            claims,
             peer: call.peer,
             upstream: name(call.upstream),
             method: name(&self.method),
@@ -163,6 +188,7 @@ impl<'a> Prepared<'a> {
             class: call.class,
             rule: call.rule.filter(|_| refusal.is_none_or(|end| end.rule.is_none())).map(name),
             approval_id: call.approval_id.map(name),
+            approved_by: call.approved_by,
             own: call.own,
             refusal: refusal.map(Ending::from),
             masked: self.masked,

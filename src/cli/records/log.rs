@@ -151,8 +151,12 @@ fn call(row: &Row) -> String {
     let who = match (row.key.as_str(), row.peer) {
         ("", Some(peer)) => format!("({peer})"),
         ("", None) => "-".into(),
-        (key, _) => format!("{key}{}", if row.own { " (gateway)" } else { "" }),
+        (key, _) => match row.owner.as_ref().filter(|owner| *owner != key) {
+            Some(owner) => format!("{owner} ({key})"),
+            None => key.into(),
+        },
     };
+    let who = if row.own { format!("{who} (gateway)") } else { who };
     let what = match (&row.tool, row.method.as_str()) {
         (Some(tool), "tools/call") => format!("{}/{tool}", row.upstream),
         (Some(subject), method) => format!("{} {method} {subject}", row.upstream),
@@ -174,6 +178,7 @@ fn call(row: &Row) -> String {
             _ => None,
         }),
         row.approval_id.clone(),
+        (!row.approved_by.is_empty()).then(|| format!("approved-by={}", row.approved_by.join(","))),
         row.notes.iter().find_map(|note| match note {
             audit::Note::Observed { outcome, .. } => Some(format!("would-be={outcome}")),
             _ => None,

@@ -25,6 +25,9 @@ pub struct Filter {
     /// By this key's name
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
+    /// By this person, with any key or token
+    #[arg(long, value_name = "PERSON")]
+    owner: Option<String>,
     /// To this tool, resource or prompt: a name, a glob or UPSTREAM/TOOL
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
@@ -50,11 +53,12 @@ pub struct Filter {
 
 impl Filter {
     pub fn query(self, upstream: Option<String>) -> Query {
-        let Self { since, until, key, tool, rule, class, method, outcome, id, limit } = self;
+        let Self { since, until, key, owner, tool, rule, class, method, outcome, id, limit } = self;
         Query {
             since,
             until,
             key,
+            owner,
             upstream,
             method,
             tool,

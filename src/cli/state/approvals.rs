@@ -25,6 +25,15 @@ enum Command {
         /// Those that are approved and have not run. `deny` takes one back
         #[arg(long, conflicts_with = "all")]
         approved: bool,
+        /// Only this person's calls, or this key's
+        #[arg(long, value_name = "PERSON", visible_alias = "key")]
+        owner: Option<String>,
+        /// Only calls to this upstream
+        #[arg(long, value_name = "NAME")]
+        upstream: Option<String>,
+        /// Only calls to this tool
+        #[arg(long, value_name = "NAME")]
+        tool: Option<String>,
         /// Print JSON Lines
         #[arg(long)]
         json: bool,
@@ -71,8 +80,9 @@ fn minutes(text: &str) -> Result<u32, String> {
 
 pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
     match args.command {
-        Command::List { all, approved, json } => {
-            list(operator, Filter { all, approved, ..Filter::default() }, json).await
+        Command::List { all, approved, owner, upstream, tool, json } => {
+            let [person, upstream, tool] = [owner, upstream, tool].map(Option::unwrap_or_default);
+            list(operator, Filter { all, approved, person, upstream, tool, ..Filter::default() }, json).await
         }
         Command::Show { id, json } => {
             let shown = ask!(operator, Action::ShowApproval { id } => Approval);
@@ -107,7 +117,7 @@ async fn list(operator: &Operator, filter: Filter, json: bool) -> anyhow::Result
         }
     }
     if !rows.is_empty() {
-        output::table(&["ID", "STATE", "KEY", "UPSTREAM", "TOOL", "LEFT", "ARGUMENTS"], rows)?;
+        output::table(&["ID", "STATE", "KEY", "OWNER", "UPSTREAM", "TOOL", "LEFT", "ARGUMENTS"], rows)?;
         output::note("Arguments are masked and shortened here; `tidegate approvals show ID` has them whole.");
     } else if !json {
         output::note(if filter.approved {
@@ -116,7 +126,7 @@ async fn list(operator: &Operator, filter: Filter, json: bool) -> anyhow::Result
             "No call is waiting for approval."
         });
     }
-    let approved = Action::ListApprovals(Filter { approved: true, ..Filter::default() });
+    let approved = Action::ListApprovals(Filter { approved: true, ..filter.clone() });
     if !(json || filter.all || filter.approved || ask!(operator, approved => Approvals).is_empty()) {
         output::note("Some approved calls have not run yet; `tidegate approvals list --approved` shows them.");
     }
@@ -124,7 +134,7 @@ async fn list(operator: &Operator, filter: Filter, json: bool) -> anyhow::Result
 }
 
 fn row(approval: Approval) -> Vec<String> {
-    let Approval { id, state, key, upstream, tool, expires, preview, .. } = approval;
+    let Approval { id, state, key, owner, upstream, tool, expires, preview, .. } = approval;
     let left = if state.is_open() { time_left(expires) } else { "-".into() };
-    vec![id, state.to_string(), key, upstream, tool, left, text::clip(&preview, 80).into_owned()]
+    vec![id, state.to_string(), key, owner, upstream, tool, left, text::clip(&preview, 80).into_owned()]
 }

@@ -10,6 +10,9 @@ pub struct Whose {
     /// Only this key's calls
     #[arg(long, value_name = "NAME")]
     key: Option<String>,
+    /// Only this person's calls, with any key or token
+    #[arg(long, value_name = "PERSON")]
+    owner: Option<String>,
     /// Only calls to this upstream
     #[arg(long, value_name = "NAME")]
     upstream: Option<String>,
@@ -22,11 +25,11 @@ pub struct Args {
     /// What the model is told
     #[arg(long)]
     reason: Option<String>,
-    /// Also if no such key, caller or upstream has been seen yet
+    /// Also if no such key, caller, owner or upstream has been seen yet
     #[arg(long)]
     force: bool,
     /// Freeze nothing; list the freezes in force
-    #[arg(long, conflicts_with_all = ["key", "upstream", "reason", "force"])]
+    #[arg(long, conflicts_with_all = ["key", "owner", "upstream", "reason", "force"])]
     list: bool,
     /// With --list: print JSON Lines
     #[arg(long, requires = "list")]
@@ -37,14 +40,15 @@ pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
     if args.list {
         return list(ask!(operator, Action::ListFreezes => Freezes), args.json);
     }
-    let scope = Scope { key: args.whose.key, upstream: args.whose.upstream };
+    let scope = Scope { key: args.whose.key, owner: args.whose.owner, upstream: args.whose.upstream };
     operator.perform(Action::Freeze { scope: scope.clone(), reason: args.reason, force: args.force }).await?;
     Ok(output::line(format!("Frozen: {scope}. Only reads go through until `tidegate unfreeze`."))?)
 }
 
 pub async fn lift(whose: Whose, operator: &Operator) -> anyhow::Result<()> {
-    let scope = Scope { key: whose.key, upstream: whose.upstream };
-    let was_frozen = ask!(operator, Action::ListFreezes => Freezes).iter().any(|freeze| freeze.scope == scope);
+    let scope = Scope { key: whose.key, owner: whose.owner, upstream: whose.upstream }.normalized();
+    let was_frozen =
+        ask!(operator, Action::ListFreezes => Freezes).iter().any(|freeze| freeze.scope.normalized() == scope);
     let left = ask!(operator, Action::Unfreeze { scope: scope.clone() } => Freezes);
     output::line(if was_frozen {
         format!("Lifted the freeze of {scope}.")

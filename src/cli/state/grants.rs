@@ -35,7 +35,7 @@ pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
                 output::note("No grant is in force.");
             } else {
                 output::table(
-                    &["ID", "KEY", "UPSTREAM", "TOOL", "CALLS LEFT", "TIME LEFT", "BY", "COVERS"],
+                    &["ID", "KEY", "OWNER", "UPSTREAM", "TOOL", "CALLS LEFT", "TIME LEFT", "BY", "COVERS"],
                     grants.into_iter().map(row),
                 )?;
             }
@@ -55,5 +55,5 @@ pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
 
 fn row(grant: Grant) -> Vec<String> {
     let (by, covers, left) = (grant.given_by(), grant.covers_in_words(), time_left(grant.expires));
-    vec![grant.id, grant.key, grant.upstream, grant.tool, grant.calls_left.to_string(), left, by, covers]
+    vec![grant.id, grant.key, grant.owner, grant.upstream, grant.tool, grant.calls_left.to_string(), left, by, covers]
 }

@@ -4,9 +4,9 @@ use serde::Serialize;
 
 use super::operator::{Operator, ask, moment};
 use crate::admin::Action;
-use crate::auth::{Issued, Key, NewKey};
+use crate::auth::{Issued, Key, KeyEdit, NewKey};
 use crate::cli::{Context, output};
-use crate::principal::Role;
+use crate::principal::{Role, Selector};
 use crate::units::{Rate, Span};
 
 #[derive(clap::Args)]
@@ -35,7 +35,11 @@ enum Command {
         /// How long it works, such as 90d [default: until it is revoked]
         #[arg(long, value_name = "DURATION")]
         expires: Option<Span>,
+        #[command(flatten)]
+        only: Only,
     },
+    /// Change a key's groups, owner, plan, expiry or limits. Its secret stays the same
+    Edit(Box<Edit>),
     /// List every key, revoked ones too
     List {
         /// Print JSON Lines
@@ -51,6 +55,53 @@ enum Command {
     RotateSigningSecret,
 }
 
+#[derive(clap::Args)]
+struct Only {
+    /// Show this approver or auditor only calls to this upstream; repeat it for several
+    #[arg(long, value_name = "NAME")]
+    only_upstream: Vec<String>,
+    /// Show this approver or auditor only calls by members of this group; repeat it for several
+    #[arg(long, value_name = "GROUP")]
+    only_group: Vec<String>,
+}
+
+impl From<Only> for Selector {
+    fn from(only: Only) -> Self {
+        Self { upstreams: only.only_upstream, groups: only.only_group }
+    }
+}
+
+#[derive(clap::Args)]
+struct Edit {
+    name: String,
+    /// One of the config's `plans`
+    #[arg(long)]
+    plan: Option<String>,
+    /// Replace the key's groups; repeat it for several
+    #[arg(long = "group", value_name = "GROUP")]
+    groups: Vec<String>,
+    /// Take the key out of every group
+    #[arg(long, conflicts_with = "groups")]
+    no_groups: bool,
+    /// The person who answers for the key
+    #[arg(long, value_name = "PERSON")]
+    owner: Option<String>,
+    /// Leave the key without an owner
+    #[arg(long, conflicts_with = "owner")]
+    no_owner: bool,
+    /// How long it works from now, such as 90d
+    #[arg(long, value_name = "DURATION")]
+    expires: Option<Span>,
+    /// Let it work until it is revoked
+    #[arg(long, conflicts_with = "expires")]
+    no_expiry: bool,
+    #[command(flatten)]
+    only: Only,
+    /// Show this approver or auditor every call again
+    #[arg(long, conflicts_with_all = ["only_upstream", "only_group"])]
+    all_calls: bool,
+}
+
 #[derive(Serialize)]
 struct Listed {
     #[serde(flatten)]
@@ -62,10 +113,24 @@ struct Listed {
 pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::Result<()> {
     // A remote gateway has a config of its own.
     let config = context.remote().is_none().then(|| context.config()).transpose()?;
+    let listed = |key: Key| Listed { rate: config.map(|config| config.plan(&key.plan).rate), key };
     match args.command {
-        Command::Create { name, plan, groups, owner, role, expires } => {
-            let new = NewKey { name, plan, groups, owner, role: Some(role), expires_in: expires };
+        Command::Create { name, plan, groups, owner, role, expires, only } => {
+            let new = NewKey { name, plan, groups, owner, role: Some(role), expires_in: expires, only: only.into() };
             show(*ask!(operator, Action::CreateKey(new) => Issued))
+        }
+        Command::Edit(edit) => {
+            let Edit { name, plan, groups, no_groups, owner, no_owner, expires, no_expiry, only, all_calls } = *edit;
+            let edit = KeyEdit {
+                plan,
+                groups: Some(groups).filter(|groups| no_groups || !groups.is_empty()),
+                owner: owner.or(no_owner.then(String::new)),
+                expires_in: expires,
+                never_expires: no_expiry,
+                only: Some(Selector::from(only)).filter(|only| all_calls || !only.is_all()),
+            };
+            anyhow::ensure!(edit != KeyEdit::default(), "say what to change; see `tidegate keys edit --help`");
+            list(ask!(operator, Action::EditKey { name, edit } => Keys).into_iter().map(listed).collect(), false)
         }
         Command::Rotate { name } => show(*ask!(operator, Action::RotateKey { name, prefix: None } => Issued)),
         Command::Revoke { name } => {
@@ -77,15 +142,17 @@ pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::
             Ok(output::line("Replaced the sealing secret. Clients open new sessions, and people sign in again.")?)
         }
         Command::List { json } => {
-            let keys = ask!(operator, Action::ListKeys => Keys);
-            list(
-                keys.into_iter()
-                    .map(|key| Listed { rate: config.map(|config| config.plan(&key.plan).rate), key })
-                    .collect(),
-                json,
-            )
+            list(ask!(operator, Action::ListKeys => Keys).into_iter().map(listed).collect(), json)
         }
     }
+}
+
+/// With its limits, such as `approver (upstream billing; group support)`.
+fn role(key: &Key) -> String {
+    let limits = [("upstream", &key.only.upstreams), ("group", &key.only.groups)];
+    let limits = limits.iter().filter(|(_, names)| !names.is_empty());
+    let limits: Vec<_> = limits.map(|(what, names)| format!("{what} {}", names.join(","))).collect();
+    if limits.is_empty() { key.role.as_str().into() } else { format!("{} ({})", key.role.as_str(), limits.join("; ")) }
 }
 
 fn show(issued: Issued) -> anyhow::Result<()> {
@@ -109,7 +176,8 @@ fn list(keys: Vec<Listed>, json: bool) -> anyhow::Result<()> {
         ["NAME", "PREFIX", "ROLE", "OWNER", "PLAN", "GROUPS", "RATE", "REQUESTS", "LAST USED", "EXPIRES", "REVOKED"];
     let row = |Listed { key, rate }| {
         let or_dash = |text: Option<String>| text.filter(|text| !text.is_empty()).unwrap_or_else(|| "-".into());
-        let mut row = vec![key.name, key.prefix, key.role.as_str().into(), or_dash(key.owner), key.plan];
+        let role = role(&key);
+        let mut row = vec![key.name, key.prefix, role, or_dash(key.owner), key.plan];
         row.extend([
             or_dash(Some(key.groups.join(","))),
             or_dash(rate.map(|rate| rate.to_string())),

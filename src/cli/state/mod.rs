@@ -1,6 +1,7 @@
 //! The commands that read and change shared state. Each is a face on [`Admin::perform`](crate::admin::Admin::perform).
 
 mod approvals;
+mod budgets;
 mod freeze;
 mod grants;
 mod keys;
@@ -15,7 +16,7 @@ use super::Context;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create, list, rotate and revoke API keys
+    /// Create, list, edit, rotate and revoke API keys
     Keys(keys::Args),
     /// See and decide the calls that wait for a person
     Approvals(approvals::Args),
@@ -25,6 +26,8 @@ pub enum Command {
     Freeze(freeze::Args),
     /// Lift a freeze
     Unfreeze(freeze::Whose),
+    /// Show what has been spent of each budget
+    Budgets(budgets::Args),
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
@@ -35,6 +38,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Grants(args) => grants::run(args, &operator).await,
         Command::Freeze(args) => freeze::run(args, &operator).await,
         Command::Unfreeze(whose) => freeze::lift(whose, &operator).await,
+        Command::Budgets(args) => budgets::run(args, &operator).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }

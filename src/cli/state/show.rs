@@ -6,7 +6,6 @@ use super::operator::{Operator, ask, moment, time_left};
 use crate::admin::Action;
 use crate::approval::{Answer, Approval, Shown, State, arguments_text};
 use crate::cli::output;
-use crate::config::Upstream;
 use crate::text::visible;
 
 /// The calls that a grant lets through unless it is told.
@@ -15,12 +14,16 @@ pub const USUAL_CALLS: u32 = 20;
 /// `version` is that of the approval as it was shown, if it was.
 pub async fn decide(operator: &Operator, id: String, answer: Answer, version: Option<String>) -> anyhow::Result<()> {
     let approval = ask!(operator, Action::Decide { id, answer, version } => Decided);
-    output::line(visible(&format!("{}: {} by {}. {}", approval.id, approval.tool, approval.key, approval.outcome())))?;
+    output::line(visible(&format!(
+        "{}: {} by {}. {}",
+        approval.id,
+        approval.tool,
+        approval.caller(),
+        approval.outcome()
+    )))?;
     if approval.state == State::Approved {
         let freezes = ask!(operator, Action::ListFreezes => Freezes);
-        if let Some(freeze) =
-            freezes.iter().find(|it| it.scope.covers(&approval.key, Upstream::name_in(&approval.upstream)))
-        {
+        if let Some(freeze) = freezes.iter().find(|it| approval.is_under(&it.scope)) {
             output::note(format!("warning: unless it only reads, it can't run while {} is frozen", freeze.scope));
         }
     }
@@ -39,6 +42,9 @@ pub fn describe(shown: &Shown) -> String {
     );
     field("opened", &moment(approval.opened));
     field("key", &if key == owner { key.clone() } else { format!("{key}, owned by {owner}") });
+    if !approval.groups.is_empty() {
+        field("groups", &approval.groups.join(", "));
+    }
     field("tool", &format!("{upstream}/{tool} ({class})"));
     approval.description.iter().for_each(|description| field("described", description));
     if need.by_class {

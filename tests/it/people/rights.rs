@@ -1,0 +1,94 @@
+//! What auditors and limited approvers can see and do, through the admin API.
+
+use super::*;
+use crate::state::stores::Database;
+
+#[tokio::test]
+async fn an_auditor_reads_everything_and_changes_nothing() {
+    let (upstream, gateway) = start("").await;
+    let auditor = gateway.create_key(&words("security --role auditor")).await;
+    let id = hold(&gateway, &client(&gateway, &gateway.key, "app"), json!({ "note": "seen" })).await;
+    for line in ["approvals list --json", &format!("approvals show {id}"), "log"] {
+        assert!(remote(&gateway, &auditor, line).await.stdout.contains("seen"), "{line}");
+    }
+    for line in ["keys list", "grants list", "budgets", "freeze --list"] {
+        assert_eq!(remote(&gateway, &auditor, line).await.code, Some(0), "{line}");
+    }
+    for line in [
+        &format!("approvals approve {id}"),
+        &format!("approvals deny {id}"),
+        "grants revoke gr_1",
+        "freeze",
+        "unfreeze",
+        "keys create more",
+        "keys rotate agent",
+        "keys revoke agent",
+        "keys rotate-seal",
+    ] {
+        let refused = remote(&gateway, &auditor, line).await;
+        assert!(refused.code == Some(1) && refused.stderr.contains("yours is auditor"), "{line}: {refused:?}");
+    }
+    assert_eq!(gateway.pending().await, id);
+    assert!(upstream.seen("create_note").is_empty());
+}
+
+async fn limits_hold(gateway: &Gateway) {
+    let mut calls = Vec::new();
+    for (group, upstream) in [("support", "billing"), ("support", "app"), ("support-2", "billing")] {
+        let name = format!("{group}-{upstream}");
+        let key = gateway.create_key(&[&name, "--group", group, "--group", "staff"]).await;
+        let note = format!("by {name}.");
+        calls.push((hold(gateway, &client(gateway, &key, upstream), json!({ "note": note })).await, note));
+    }
+    for (name, limits, visible) in [
+        ("a", "--only-upstream billing", [true, false, true]),
+        ("b", "--only-group support", [true, true, false]),
+        ("c", "--only-upstream billing --only-group support --only-group sales", [true, false, false]),
+    ] {
+        let key = gateway.create_key(&words(&format!("{name} --role approver {limits}"))).await;
+        let listed = remote(gateway, &key, "approvals list --all --json").await.stdout;
+        for ((id, note), visible) in calls.iter().zip(visible) {
+            assert_eq!(listed.contains(note), visible, "{limits}: {note}");
+            let shown = remote(gateway, &key, &format!("approvals show {id}")).await;
+            assert_eq!(shown.stdout.contains(note), visible, "{limits}: {shown:?}");
+            for verb in ["approve", "deny"].iter().filter(|_| !visible) {
+                let refused = remote(gateway, &key, &format!("approvals {verb} {id}")).await;
+                assert!(refused.stderr.contains("no approval has the id"), "{limits}: {refused:?}");
+            }
+        }
+    }
+
+    let limited = gateway.create_key(&words("d --role approver --only-upstream app")).await;
+    gateway.ok(&words(&format!("approvals approve {} --for 5m --any-arguments", calls[0].0))).await;
+    let grant = gateway.rows(&words("grants list")).await[0]["id"].as_str().unwrap().to_owned();
+    assert_eq!(remote(gateway, &limited, "grants list --json").await.stdout, "");
+    assert!(remote(gateway, &limited, &format!("grants revoke {grant}")).await.stderr.contains("no grant"));
+    assert_eq!(remote(gateway, &limited, &format!("approvals approve {}", calls[1].0)).await.code, Some(0));
+}
+
+#[tokio::test]
+async fn a_limited_approver_neither_sees_nor_decides_other_calls() {
+    limits_hold(&start("").await.1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: use .ci/test"]
+async fn limits_hold_on_postgres_too() {
+    let database = Database::create().await;
+    limits_hold(&start(&format!("store: {}\nrate_limits: per_replica", database.url)).await.1).await;
+    database.remove().await;
+}
+
+#[tokio::test]
+async fn a_limit_that_would_mean_nothing_is_refused() {
+    let (_upstream, gateway) = start("").await;
+    for (line, cause) in [
+        ("keys create a --role admin --only-upstream app", "only an approver or an auditor"),
+        ("keys edit agent --only-group dev", "only an approver or an auditor"),
+        ("keys create a --role approver --only-upstream biling", "no upstream named `biling`"),
+        ("keys edit agent", "say what to change"),
+    ] {
+        let refused = gateway.cli(&words(line)).await;
+        assert!(refused.code == Some(1) && refused.stderr.contains(cause), "{line}: {refused:?}");
+    }
+}
