@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::approval::{Answer, Approval, Filter, Grant, Shown};
-use crate::auth::{Issued, Key, NewKey};
+use crate::auth::{Issued, Key, KeyEdit, NewKey};
 use crate::limit::{Freeze, Scope, Usage};
-use crate::principal::Role;
+use crate::principal::Right;
 use crate::tools::pins::Pin;
 
 #[derive(Debug, Clone)]
@@ -47,6 +47,10 @@ pub enum Action {
     },
     ListKeys,
     CreateKey(NewKey),
+    EditKey {
+        name: String,
+        edit: KeyEdit,
+    },
     /// With `prefix`, only if the key is still the one that was looked at.
     RotateKey {
         name: String,
@@ -60,18 +64,18 @@ pub enum Action {
 }
 
 impl Action {
-    /// The least role that may do it.
-    pub fn role(&self) -> Role {
+    /// What someone needs to do it.
+    pub fn right(&self) -> Right {
         match self {
             Self::ListApprovals(_)
             | Self::ShowApproval { .. }
-            | Self::Decide { .. }
             | Self::ListGrants
-            | Self::RevokeGrant { .. }
             | Self::ListBudgets
             | Self::ListFreezes
-            | Self::ListTools { .. } => Role::Approver,
-            _ => Role::Admin,
+            | Self::ListTools { .. } => Right::Read,
+            Self::Decide { .. } | Self::RevokeGrant { .. } => Right::Decide,
+            Self::ListKeys => Right::Audit,
+            _ => Right::Manage,
         }
     }
 }

@@ -10,6 +10,7 @@ mod route;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod visible;
 
 pub use action::{Action, Reply};
 pub use perform::{Admin, of};

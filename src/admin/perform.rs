@@ -1,14 +1,14 @@
 //! Performs actions. The command line, the admin API and the console all come through [`Admin::perform`],
-//! which checks the role and records the change. An action that is repeated changes nothing more.
+//! which checks rights and records the change. An action that is repeated changes nothing more.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::action::{Action, Reply};
-use super::names;
-use crate::approval::{AdminError, Approvals, Effect, recorded, require_role};
-use crate::auth::{self, Issued, NewKey};
+use super::{names, visible};
+use crate::approval::{AdminError, Approvals, Effect, recorded, require};
+use crate::auth::{self, Issued, Key, KeyEdit, NewKey};
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::limit::{self, Budgets, Freeze, Scope};
@@ -49,11 +49,11 @@ impl Admin {
     }
 
     pub async fn perform(&self, who: &Who, action: Action) -> Result {
-        require_role(who, action.role())?;
+        require(who, action.right())?;
         let (approvals, store, now) = (&self.approvals, &self.approvals.store, self.approvals.clock.now());
-        Ok(match action {
-            Action::ListApprovals(filter) => Reply::Approvals(approvals.list(&filter).await?),
-            Action::ShowApproval { id } => Reply::Approval(approvals.show(&id).await?.into()),
+        let reply = match action {
+            Action::ListApprovals(filter) => Reply::Approvals(approvals.list(&filter.seen_by(who)).await?),
+            Action::ShowApproval { id } => Reply::Approval(approvals.show_to(who, &id).await?.into()),
             Action::Decide { id, answer, version } => {
                 Reply::Decided(approvals.decide(&id, who, answer, version.as_deref()).await?.into())
             }
@@ -67,6 +67,7 @@ impl Admin {
             Action::AcceptTool { upstream, tool, digest } => self.accept(who, &upstream, &tool, digest).await?,
             Action::ListKeys => Reply::Keys(auth::list(store).await?),
             Action::CreateKey(new) => Reply::Issued(self.create_key(who, new).await?.into()),
+            Action::EditKey { name, edit } => Reply::Keys(vec![self.edit_key(who, &name, edit).await?]),
             Action::RotateKey { name, prefix } => Reply::Issued(self.rotate_key(who, &name, prefix).await?.into()),
             Action::RevokeKey { name } => {
                 let mut tx = store.change(Topic::Keys).await?;
@@ -80,21 +81,30 @@ impl Admin {
                 tokio::time::sleep(limit::SEEN_WITHIN).await;
                 Reply::Done
             }
-        })
+        };
+        Ok(visible::to(who, reply))
     }
 
     async fn create_key(&self, who: &Who, new: NewKey) -> Result<Issued> {
-        if let Some(plan) = new.plan.as_ref().filter(|plan| *plan != "default" && !self.plans.contains(plan)) {
-            return Err(AdminError::Invalid(format!(
-                "the config has no plan named `{plan}`; add it under `plans` first"
-            )));
-        }
+        names::of_key(new.plan.as_ref(), &self.plans, &new.only.upstreams, &self.upstreams)?;
         let (mut tx, seed) = (self.approvals.store.change(Topic::Keys).await?, self.seed()?);
         if let Some(issued) = Issued::earlier(&mut tx, &new.name, &seed).await? {
             return Ok(issued);
         }
         let issued = auth::create(&mut tx, new, &seed, self.approvals.clock.now()).await?;
         self.commit(tx, who, Effect::Loosens, "key_created", json!(issued.key)).await.map(|()| issued)
+    }
+
+    async fn edit_key(&self, who: &Who, name: &str, edit: KeyEdit) -> Result<Key> {
+        let upstreams = edit.only.as_ref().map(|only| only.upstreams.as_slice()).unwrap_or_default();
+        names::of_key(edit.plan.as_ref(), &self.plans, upstreams, &self.upstreams)?;
+        let mut tx = self.approvals.store.change(Topic::Keys).await?;
+        let (was, key) = auth::edit(&mut tx, name, edit, self.approvals.clock.now()).await?;
+        if key != was {
+            self.approvals.edit_key(who, tx, &was, &key).await?;
+            tokio::time::sleep(limit::SEEN_WITHIN).await;
+        }
+        Ok(key)
     }
 
     async fn rotate_key(&self, who: &Who, name: &str, prefix: Option<String>) -> Result<Issued> {
@@ -112,8 +122,14 @@ impl Admin {
 
     async fn freeze(&self, who: &Who, scope: Scope, reason: Option<String>, force: bool) -> Result {
         let store = &self.approvals.store;
-        if [&scope.key, &scope.upstream].into_iter().flatten().any(|name| name.is_empty() || name.len() > 1024) {
-            return Err(AdminError::Invalid("a key or an upstream to freeze is named in 1 to 1024 bytes".into()));
+        if [&scope.key, &scope.owner, &scope.upstream]
+            .into_iter()
+            .flatten()
+            .any(|name| name.is_empty() || name.len() > 1024)
+        {
+            return Err(AdminError::Invalid(
+                "a key, an owner or an upstream to freeze is named in 1 to 1024 bytes".into(),
+            ));
         }
         if !force {
             names::check(&scope, store, &self.upstreams, &self.state).await?;

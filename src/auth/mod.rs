@@ -8,6 +8,6 @@ mod tests;
 mod throttle;
 
 pub use cache::{Identity, Keys, Rejected};
-pub use keys::{Issued, Key, KeyError, NewKey, OPERATOR, list};
-pub(crate) use keys::{create, is_revoked, revoke, rotate};
+pub use keys::{Issued, Key, KeyEdit, KeyError, NewKey, OPERATOR, list};
+pub(crate) use keys::{create, edit, is_revoked, revoke, rotate};
 pub use throttle::Throttle;

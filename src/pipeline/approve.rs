@@ -162,7 +162,8 @@ impl Approver {
         match self.approvals.claim(ticket, &call.id.to_string(), &need, self.clock.now()).await? {
             Claim::Released(release) => {
                 let (approval, tool) = (Some(ticket.id.clone()), hex::encode(binding[0]));
-                terms.authorization = Some(Authorization { approval, approvers: need.approvers, tool });
+                let approved_by = release.approved_by().to_vec();
+                terms.authorization = Some(Authorization { approval, approvers: need.approvers, approved_by, tool });
                 reservations.shared().release = Some(release);
                 Ok(())
             }
@@ -204,10 +205,11 @@ impl Approver {
                 let unlistable = decided.tool.as_ref().and_then(|tool| tool.unlistable.clone());
                 Ok(Progress::Pending(Box::new(Opened { ticket, binding, unlistable })))
             }
-            Entered::Granted { grant_id } => {
+            Entered::Granted { grant_id, approved_by } => {
                 record.notes.push(Note::Grant { id: grant_id });
                 let (approval, approvers) = (record.approval.clone(), need.approvers.clone());
-                terms.authorization = Some(Authorization { approval, approvers, tool: hex::encode(tool_digest) });
+                terms.authorization =
+                    Some(Authorization { approval, approvers, approved_by, tool: hex::encode(tool_digest) });
                 Ok(Progress::Unasked)
             }
             Entered::Declined { approval_id, denial } => {

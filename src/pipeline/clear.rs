@@ -34,14 +34,18 @@ impl Clearer {
         let approved = reserved.into_approved();
         let Approved { decided, terms } = &approved;
         let (call, class) = (decided.call(), decided.decision.class);
-        let is_authorized = terms.as_ref().is_some_and(|terms| terms.authorization.is_some());
+        let authorization = terms.as_ref().and_then(|terms| terms.authorization.as_ref());
+        let is_authorized = authorization.is_some();
+        if let Some(authorization) = authorization {
+            record.approved_by.clone_from(&authorization.approved_by);
+        }
         let is_tool_call = call.method() == Method::ToolsCall;
         let is_grave = is_authorized || is_tool_call && class == Class::Irreversible;
         let receipt =
             self.recorder.begin(call, record, if is_grave { Durability::Synced } else { Durability::Written }).await?;
         // The store and the disk may have taken long enough for a freeze to begin, or for the caller to leave.
         if decided.can_change_something() {
-            self.freezes.check(call.key(), &call.upstream().name).await?;
+            self.freezes.check(call.caller(), &call.upstream().name).await?;
         }
         if call.is_withdrawn(client) {
             return Err(Refusal::Withdrawn);

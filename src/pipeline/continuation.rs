@@ -37,6 +37,9 @@ pub struct Authorization {
     pub approval: Option<String>,
     /// Who had to agree.
     pub approvers: Vec<Approvers>,
+    /// The people who did.
+    #[serde(default)]
+    pub approved_by: Vec<String>,
     /// The digest of the tool that they agreed to, in hex.
     pub tool: String,
 }

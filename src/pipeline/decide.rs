@@ -68,7 +68,7 @@ impl Decider {
             decided.derive_parameter_headers();
         }
         if decided.can_change_something() {
-            self.freezes.check(call.key(), &call.upstream().name).await?;
+            self.freezes.check(call.caller(), &call.upstream().name).await?;
             if call.session_status().is_some_and(|status| status.state_lost.swap(false, SeqCst)) {
                 return Err(Refusal::StateLost);
             }

@@ -116,7 +116,7 @@ impl Holder {
         tokio::select! {
             biased;
             () = self.shutdown.draining.cancelled() => {}
-            freeze = self.freezes.until_frozen(call.key(), &call.upstream().name), if freezes => {
+            freeze = self.freezes.until_frozen(call.caller(), &call.upstream().name), if freezes => {
                 return Err(Refusal::Frozen { reason: freeze.reason });
             }
             status = ticket.decided() => {

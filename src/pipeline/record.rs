@@ -28,6 +28,7 @@ pub struct Record {
     pub class: Option<Class>,
     pub rule: Option<Arc<str>>,
     pub approval: Option<String>,
+    pub approved_by: Vec<String>,
     pub notes: Vec<Note>,
     /// A rule asks for the whole request and response to be kept.
     pub capture: bool,
@@ -101,6 +102,8 @@ impl Record {
 
     fn entry<'a>(&'a self, call: &'a Call) -> audit::Call<'a> {
         audit::Call {
+            caller: Some(call.caller()),
+            approved_by: &self.approved_by,
             peer: call.peer,
             tool: call.subject(),
             arguments: self.message(call).and_then(mcp::Message::arguments),

@@ -4,7 +4,8 @@ use super::engine::Survives;
 use super::{Error, Result, Store, args};
 
 /// Version N is the first N of these. One that has been released is never edited.
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/people.sql")];
 
 impl Store {
     pub(super) async fn migrate(&self) -> Result<()> {

@@ -13,6 +13,7 @@ mod limits;
 mod manual;
 mod oauth;
 mod observability;
+mod people;
 mod policy;
 mod reference;
 mod results;
