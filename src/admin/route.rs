@@ -49,6 +49,8 @@ pub fn route(action: Action) -> (String, Option<Value>) {
             post(&format!("keys/{}/rotate", part(&name)), json!({ "prefix": prefix }))
         }
         Action::RevokeKey { name } => post(&format!("keys/{}/revoke", part(&name)), json!({})),
+        Action::LinkSlack => post("slack/link", json!({})),
+        Action::UnlinkSlack => post("slack/unlink", json!({})),
         Action::RotateSigningSecret => post("seal/rotate", json!({})),
     }
 }

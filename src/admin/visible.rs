@@ -2,6 +2,7 @@
 
 use super::action::Reply;
 use crate::config::Upstream;
+use crate::limit::Freeze;
 use crate::principal::Who;
 
 /// Approvals are not narrowed here but in their query, so that their pages stay full.
@@ -10,7 +11,9 @@ pub(super) fn to(who: &Who, mut reply: Reply) -> Reply {
     match &mut reply {
         _ if !who.view.is_limited() => {}
         Reply::Grants(grants) => grants.retain(|grant| grant.is_seen_by(who)),
-        Reply::Freezes(freezes) => freezes.retain(|freeze| freeze.scope.upstream.as_deref().is_none_or(has_upstream)),
+        Reply::Freezes(freezes) => freezes.retain(|Freeze { scope, .. }| {
+            scope.key.is_none() && scope.owner.is_none() && scope.upstream.as_deref().is_none_or(has_upstream)
+        }),
         Reply::Tools(pins) => pins.retain(|pin| has_upstream(&pin.upstream)),
         // A budget sums the calls of any upstream and group, and its scope may quote their arguments.
         Reply::Budgets(budgets) => budgets.clear(),

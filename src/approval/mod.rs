@@ -30,3 +30,4 @@ pub use record::{
     Answer, Approval, DECLINED_FOR, Denial, Need, SPENT_FOR, Spent, State, Status, Terms, repeat_warning,
 };
 pub use release::{Claim, Release};
+pub use scope::{Places, Scope};

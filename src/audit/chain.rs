@@ -131,6 +131,17 @@ impl<'a> Line<'a> {
         Some(Self { seq, at: at.try_into().ok()?, kind, text })
     }
 
+    /// The time by which the record is listed: for a call when it arrived, and otherwise when it was written.
+    pub fn time(&self) -> i64 {
+        let arrival = || {
+            // The member comes right after the id, before any of the caller's text.
+            let mut texts = self.text.split(|byte| *byte == b'"').skip(9);
+            let time = texts.next().filter(|name| *name == b"time").and(texts.nth(1))?;
+            Some(chrono::DateTime::parse_from_rfc3339(str::from_utf8(time).ok()?).ok()?.timestamp_micros())
+        };
+        if matches!(self.kind, Kind::Call(_)) { arrival().unwrap_or(self.at) } else { self.at }
+    }
+
     pub fn hash(&self) -> Hash {
         std::array::from_fn(|index| self.text[self.text.len() - TRAILER + HASH_OPENS.len() + index])
     }

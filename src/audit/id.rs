@@ -11,6 +11,8 @@ const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const COUNTER_BITS: u32 = 58;
 const MILLIS_BITS: u32 = 42;
 pub(super) const LENGTH: usize = 20;
+/// How much later than its arrival a call's id may have been made, in microseconds.
+pub(super) const ID_SLACK: i64 = 600_000_000;
 
 /// Names one request. Twenty characters: the millisecond, then a counter that each process starts at random.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -8,8 +8,10 @@ mod call;
 mod capture;
 mod chain;
 mod id;
+mod index;
 mod read;
 mod segment;
+mod terms;
 mod write;
 
 pub use call::{Call, Durability, End, Note};

@@ -98,6 +98,10 @@ impl Segment {
         self.path(SEALED)
     }
 
+    pub fn index(&self) -> PathBuf {
+        self.path("index")
+    }
+
     /// Sealing removes the plain file last, so one of the two is always there.
     pub fn open(&self) -> io::Result<Reader> {
         match File::open(self.plain()) {
@@ -118,7 +122,8 @@ impl Segment {
 
     /// The bytes that it takes on disk.
     pub fn size(&self) -> u64 {
-        [self.plain(), self.sealed()].iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
+        let paths = [self.plain(), self.sealed(), self.index()];
+        paths.iter().filter_map(|path| path.metadata().ok()).map(|file| file.len()).sum()
     }
 
     /// Compresses a segment that will grow no more.
@@ -153,7 +158,7 @@ impl Segment {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        let mut paths = [self.sealed(), self.plain()].into_iter().filter(|path| path.exists());
+        let mut paths = [self.index(), self.sealed(), self.plain()].into_iter().filter(|path| path.exists());
         paths.try_for_each(fs::remove_file)
     }
 }
@@ -234,6 +239,18 @@ impl Reader {
             (offset, start) = (offset + LABEL_BYTES + size, start + length);
         }
         (offset == self.length).then_some(frames)
+    }
+
+    /// Has [`Self::before`] pass over the blocks of a sealed segment that are not `selected`.
+    pub fn keep(&mut self, selected: &[bool]) {
+        if let Some(frames) = self.frames.as_mut().filter(|frames| frames.len() == selected.len()) {
+            *frames = frames.iter().zip(selected).filter(|(_, keep)| **keep).map(|(frame, _)| *frame).collect();
+        }
+    }
+
+    /// Whether it is in the blocks that sealing made, which an index refers to.
+    pub fn is_sealed(&self) -> bool {
+        self.frames.is_some()
     }
 
     /// The block that begins at `start`, the start of a line.

@@ -141,7 +141,8 @@ impl Entry {
             return;
         }
         // A key that had expired starts afresh.
-        let revoked = Some(self.identity.revoked.clone()).filter(|token| !token.is_cancelled()).unwrap_or_default();
+        let revives = self.identity.revoked.is_cancelled() && expires.is_none_or(|time| time > chrono::Utc::now());
+        let revoked = if revives { CancellationToken::new() } else { self.identity.revoked.clone() };
         (self.identity, self.expires) = (Arc::new(Identity { caller, revoked }), expires);
     }
 

@@ -1,6 +1,7 @@
 //! An approval that has opened or ended.
 
 use crate::approval::{Approval, State};
+use crate::gateway::Gateway;
 
 /// What every kind of receiver is told.
 pub struct News {
@@ -10,6 +11,15 @@ pub struct News {
 }
 
 impl News {
+    pub fn new(gateway: &Gateway, mut approval: Approval, opened: bool) -> Self {
+        let config = gateway.config();
+        if let Some(reason) = approval.denial.as_mut().and_then(|denial| denial.reason.as_mut()) {
+            *reason = config.masker.text(reason).into_owned();
+        }
+        let url = format!("{}/approvals/{}", gateway.services().console.url(&config), approval.id);
+        Self { approval, opened, url }
+    }
+
     /// How the approval ended, whatever has become of its call since.
     pub fn state(&self) -> State {
         match self.approval.state {

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http::HeaderMap;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::{News, slack, webhook};
+use super::news::News;
+use super::post::{Failure, post};
+use super::{slack, webhook};
 use crate::backoff::Backoff;
-use crate::config::Notify;
-use crate::outbound::{Route, fetch, retry_after};
+use crate::config::Receiver;
+use crate::gateway::Gateway;
 
 const MAX_QUEUED: usize = 1_000;
 const MAX_RETRIES: usize = 8;
@@ -21,18 +23,12 @@ const STALE: Duration = Duration::from_secs(15 * 60);
 
 pub struct Queue(mpsc::Sender<(Instant, Arc<News>)>);
 
-struct Failure {
-    cause: String,
-    /// The least pause before another attempt; `None` if one would do no better.
-    retry: Option<Duration>,
-}
-
 impl Queue {
-    pub fn start(receiver: Notify) -> Self {
+    pub fn start(gateway: Arc<Gateway>, receiver: Receiver) -> Self {
         let (sender, mut waiting) = mpsc::channel::<(Instant, Arc<News>)>(MAX_QUEUED);
         tokio::spawn(async move {
             while let Some((queued, news)) = waiting.recv().await {
-                if let Err(cause) = persist(&receiver, &news, queued + STALE).await {
+                if let Err(cause) = persist(&gateway, &receiver, &news, queued + STALE).await {
                     tracing::warn!(approval = news.approval.id, cause, "a notification was not delivered");
                 }
             }
@@ -47,11 +43,11 @@ impl Queue {
     }
 }
 
-async fn persist(receiver: &Notify, news: &News, until: Instant) -> Result<(), String> {
+async fn persist(gateway: &Gateway, receiver: &Receiver, news: &News, until: Instant) -> Result<(), String> {
     let mut backoff = PAUSES;
     let mut pauses = std::iter::repeat_with(|| backoff.next_pause()).take(MAX_RETRIES);
     loop {
-        let Err(Failure { cause, retry }) = send(receiver, news).await else { return Ok(()) };
+        let Err(Failure { cause, retry }) = send(gateway, receiver, news).await else { return Ok(()) };
         match pauses.next().zip(retry).map(|(usual, asked)| usual.max(asked).min(MAX_PAUSE)) {
             Some(pause) if Instant::now() + pause < until => tokio::time::sleep(pause).await,
             _ => return Err(cause),
@@ -59,21 +55,13 @@ async fn persist(receiver: &Notify, news: &News, until: Instant) -> Result<(), S
     }
 }
 
-async fn send(receiver: &Notify, news: &News) -> Result<(), Failure> {
-    let mut headers = HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+async fn send(gateway: &Gateway, receiver: &Receiver, news: &News) -> Result<(), Failure> {
+    let mut headers = HeaderMap::new();
     let (url, body) = match receiver {
-        Notify::Webhook { url, secret } => (url, webhook::signed(news, secret, &mut headers)),
-        Notify::Slack { url } => (url, slack::message(news)),
-        Notify::Unset(_) => return Err(Failure { cause: "a variable in `notify` is not set".into(), retry: None }),
+        Receiver::Webhook { url, secret } => (url, webhook::signed(news, secret, &mut headers)),
+        Receiver::Slack { url } => (url, slack::message(news, None).to_string()),
+        Receiver::SlackApp { app, channel } => return slack::tell(gateway, app, channel, news).await,
+        Receiver::Unset(_) => return Err(Failure::permanent("a variable in `notify` is not set")),
     };
-    let answer = fetch(url, &Route::default(), headers, Some(body.into())).await;
-    let answer = answer.map_err(|cause| Failure { cause, retry: Some(Duration::ZERO) })?;
-    let status = answer.status();
-    if status.is_success() {
-        return Ok(());
-    }
-    let retryable =
-        status.is_server_error() || [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
-    let cause = format!("{} answered {status}", url.origin().ascii_serialization());
-    Err(Failure { cause, retry: retryable.then(|| retry_after(answer.headers()).unwrap_or_default()) })
+    post(url, headers, body).await.map(drop)
 }

@@ -76,7 +76,7 @@ impl<'a> Rejudge<'a> {
             return Some(Replayed::new(exchange.call, Status::Skipped, "its tool's schema was not captured"));
         }
         let history = &History::default();
-        let by_disk = row.class.filter(|class| *class == Class::Write && names_a_path(arguments));
+        let by_disk = row.class.filter(|class| *class != Class::Read && names_a_path(arguments));
         let mut judged =
             self.simulator.judge_as(&Request { upstream, target, arguments, caller, now: row.time, history }, by_disk);
         // Whoever is asked is taken to answer as they did; where nobody was asked, to agree.
@@ -103,7 +103,7 @@ impl<'a> Rejudge<'a> {
     }
 }
 
-/// Whether a call may have been a write because its file was new, which can no longer be checked.
+/// Whether a call may have had its class because its file was new or existed, which can no longer be checked.
 fn names_a_path(arguments: &str) -> bool {
     Document::parse(arguments).is_some_and(|arguments| !class::path_arguments(arguments.root()).is_empty())
 }

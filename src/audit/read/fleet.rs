@@ -7,21 +7,22 @@
 
 use std::fmt::Write;
 use std::io;
-use std::ops::{ControlFlow, RangeInclusive};
+use std::ops::{ControlFlow, Range, RangeInclusive};
+use std::time::Instant;
 
 use tokio::runtime::Handle;
 
+use super::fleet_index::{self, Lookup};
 use super::query::Matcher;
-use super::row::Entry;
-use super::scan::{Found, Marks};
-use crate::audit::chain::{Hash, Kind, Line};
+use super::scan::{Found, Marks, Scanned};
+use crate::audit::chain::{Hash, Line};
 use crate::store::{self, Parameter, Store, args};
 use crate::units::Time;
 
 /// The most rows that one statement returns or deletes, and the most that it searches. They keep it inside the
 /// store's deadline.
 pub const MAX_PAGE: i64 = 2000;
-const MAX_SEARCHED: i64 = 40_000;
+const MAX_SEARCHED: i64 = 20_000;
 
 const BRANCHES: &str = "
     SELECT branch.stream, branch.seq, COALESCE(left(right(line, 34), 32), hash)
@@ -100,30 +101,57 @@ impl Fleet {
         lines.map(String::into_bytes).map_err(io::Error::other)
     }
 
-    /// As [`scan::backwards`](super::scan::backwards).
+    /// As [`scan::backwards`](super::scan::backwards). It reads one stretch of time after another.
     pub fn backwards(
         &self,
         matcher: &Matcher,
+        deadline: Option<Instant>,
         visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
-    ) -> io::Result<Marks> {
+    ) -> io::Result<Scanned> {
         let (marks, query) = (self.marks()?, &matcher.query);
         let micros = |time: Option<Time>, otherwise| time.map_or(otherwise, |time| time.timestamp_micros());
-        let (since, mut before) = (micros(query.since, i64::MIN), (micros(query.until, i64::MAX), String::new(), 0));
-        let kind = if query.wants_events() { "event" } else { "call" };
-        let (conditions, texts) = narrowing(matcher);
-        let sql = PAGE.join(&conditions);
-        // The console asks for the latest few, which a small first page answers.
-        let (mut page, mut search_start) = (200, None);
-        loop {
-            let start = match (query.id, search_start) {
-                (Some(_), _) => since,
-                (None, Some(start)) => start,
-                (None, None) => self.search_start(before.0)?.max(since),
+        let (since, mut until) = (micros(query.since, i64::MIN), micros(query.until, i64::MAX));
+        let terms = if query.id.is_some() { Vec::new() } else { query.terms() };
+        let lookup = self.runtime.block_on(Lookup::start(&self.store, terms)).map_err(io::Error::other)?;
+        while since < until {
+            let (start, times) = match &lookup {
+                _ if query.id.is_some() => (since, None),
+                None => (self.search_start(until)?.max(since), None),
+                Some(lookup) => {
+                    let window = self.runtime.block_on(lookup.window(&self.store, since, until - 1));
+                    window.map(|window| (window.start, Some(window.times))).map_err(io::Error::other)?
+                }
             };
-            let position: &[&dyn Parameter] = args![before.0, before.1, before.2, start, kind, page];
+            if self.stretch(matcher, &marks, start..until, times.as_deref(), visit)?.is_break() {
+                break;
+            }
+            until = start;
+            if since < until && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                return Ok(Scanned { marks, stopped_at: Some(until) });
+            }
+        }
+        Ok(Scanned { marks, stopped_at: None })
+    }
+
+    /// Visits the matches within a stretch of time: all, or only those at `times`.
+    fn stretch(
+        &self,
+        matcher: &Matcher,
+        marks: &Marks,
+        within: Range<i64>,
+        times: Option<&[i64]>,
+        visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
+    ) -> io::Result<ControlFlow<()>> {
+        let kind = if matcher.query.wants_events() { "event" } else { "call" };
+        let (conditions, texts) = narrowing(matcher, times);
+        let (sql, mut before) = (PAGE.join(&conditions), (within.end, String::new(), 0));
+        // The console asks for the latest few, which a small first page answers.
+        let mut page = 200;
+        loop {
+            let position: &[&dyn Parameter] = args![before.0, before.1, before.2, within.start, kind, page];
             let texts = texts.iter().map(|text| text as &dyn Parameter);
             let rows = self.read(&sql, &position.iter().copied().chain(texts).collect::<Vec<_>>())?;
-            search_start = Some(start).filter(|_| rows.len() as i64 == page);
+            let is_last = (rows.len() as i64) < page;
             for mut row in rows {
                 let mut columns =
                     || Ok::<_, store::Error>(((row.take()?, row.take()?, row.take()?), row.take()?, row.take()?));
@@ -133,14 +161,13 @@ impl Fleet {
                 let found = Line::read(line.as_bytes()).filter(|_| known);
                 let found = found.and_then(|line| Found::matching(&line, end.as_deref().map(str::as_bytes), matcher));
                 if found.map(&mut *visit).transpose()?.is_some_and(|flow| flow.is_break()) {
-                    return Ok(marks);
+                    return Ok(ControlFlow::Break(()));
                 }
             }
-            match search_start {
-                Some(_) => page = MAX_PAGE,
-                None if start == since => return Ok(marks),
-                None => before = (start, String::new(), 0),
+            if is_last {
+                return Ok(ControlFlow::Continue(()));
             }
+            page = MAX_PAGE;
         }
     }
 
@@ -152,7 +179,7 @@ impl Fleet {
 }
 
 /// The conditions that let PostgreSQL pass over calls that can't match, and their parameters, from `$7` on.
-fn narrowing(matcher: &Matcher) -> (String, Vec<String>) {
+fn narrowing(matcher: &Matcher, times: Option<&[i64]>) -> (String, Vec<String>) {
     let (mut sql, mut texts) = (String::new(), Vec::new());
     let mut parameter = |text: &[u8]| {
         texts.push(String::from_utf8_lossy(text).into_owned());
@@ -160,6 +187,9 @@ fn narrowing(matcher: &Matcher) -> (String, Vec<String>) {
     };
     if let Some(id) = matcher.query.id {
         let _ = write!(sql, " AND call = ${}", parameter(id.to_string().as_bytes()));
+    }
+    if let Some(times) = times.map(fleet_index::list) {
+        let _ = write!(sql, " AND time = ANY (string_to_array(${}, ',')::bigint[])", parameter(times.as_bytes()));
     }
     for text in &matcher.in_call {
         let _ = write!(sql, " AND (kind = 'event' OR strpos(line, ${}) > 0)", parameter(text.needle()));
@@ -170,10 +200,4 @@ fn narrowing(matcher: &Matcher) -> (String, Vec<String>) {
         let _ = write!(sql, " AND ({})", either.join(" OR "));
     }
     (sql, texts)
-}
-
-/// A record's `time` in the table, by which it is listed and expires: for a call, when it arrived.
-pub fn row_time(line: &Line<'_>) -> i64 {
-    let call = matches!(line.kind, Kind::Call(_)).then(|| Entry::read(line, None)).flatten();
-    call.map_or(line.at, |call| call.time().timestamp_micros())
 }

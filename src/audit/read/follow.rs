@@ -22,7 +22,7 @@ impl Log {
     /// Ends are joined to calls from the newest back, so the matches pass through a temporary file.
     pub fn oldest_first(&self, query: &Query, mut visit: impl FnMut(Entry) -> io::Result<()>) -> io::Result<Follower> {
         let mut spool = BufWriter::with_capacity(1 << 16, tempfile::tempfile()?);
-        let marks = self.scan(query, &mut |found| spool.write_all(&found.lines).map(ControlFlow::Continue))?;
+        let scanned = self.scan(query, None, &mut |found| spool.write_all(&found.lines).map(ControlFlow::Continue))?;
         let mut spool = Reader::plain(spool.into_inner()?, "a temporary file".into())?;
         let (mut offset, mut end) = (spool.length, None);
         while let Some(block) = spool.before(offset, i64::MAX)? {
@@ -34,7 +34,7 @@ impl Log {
                 }
             }
         }
-        Ok(Follower::new(self.clone(), query.clone(), marks))
+        Ok(Follower::new(self.clone(), query.clone(), scanned.marks))
     }
 }
 

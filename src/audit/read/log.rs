@@ -4,12 +4,13 @@ use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::fleet::Fleet;
+use super::fleet_index;
 use super::query::{Matcher, Query};
 use super::row::{Entry, Row};
-use super::scan::{self, Found, Marks};
+use super::scan::{self, Found, Scanned};
 use super::ship::Shipper;
 use super::verify::{self, Verdict};
 use crate::audit::chain::Head;
@@ -47,10 +48,19 @@ impl Log {
         }
     }
 
-    /// Ships each second, through outages, and applies `retention` to the copy. With a local log it ends at once.
+    /// Indexes what PostgreSQL has been sent so far, by any replica. With a local log there is nothing to do.
+    pub async fn index(&self) -> io::Result<()> {
+        match &self.fleet {
+            Some(fleet) => fleet_index::extend(&fleet.store).await.map_err(io::Error::other),
+            None => Ok(()),
+        }
+    }
+
+    /// Ships and indexes each second, through outages, and applies `retention` to the copy. With a local log it ends
+    /// at once.
     pub async fn keep_shipping(self, retention: Option<Duration>) {
-        if let Some(shipper) = &self.shipper {
-            shipper.keep_shipping(&self.root, retention).await;
+        if let Some((shipper, fleet)) = self.shipper.as_ref().zip(self.fleet.as_ref()) {
+            tokio::join!(shipper.keep_shipping(&self.root, retention), fleet_index::keep_up(&fleet.store));
         }
     }
 
@@ -98,14 +108,27 @@ impl Log {
 
     /// Visits the entries that match, newest first, until `visit` breaks. Blocks.
     pub fn newest_first(&self, query: &Query, mut visit: impl FnMut(Entry) -> ControlFlow<()>) -> io::Result<()> {
-        self.scan(query, &mut |found| Ok(visit(found.entry))).map(drop)
+        self.scan(query, None, &mut |found| Ok(visit(found.entry))).map(drop)
+    }
+
+    /// As [`Self::newest_first`], but gives up soon after `deadline`. It then gives the `until` with which to go on:
+    /// every match from that time on was visited.
+    pub fn search(
+        &self,
+        query: &Query,
+        deadline: Instant,
+        mut visit: impl FnMut(Entry) -> ControlFlow<()>,
+    ) -> io::Result<Option<Time>> {
+        let scanned = self.scan(query, Some(deadline), &mut |found| Ok(visit(found.entry)))?;
+        Ok(scanned.stopped_at.and_then(Time::from_timestamp_micros))
     }
 
     pub(super) fn scan(
         &self,
         query: &Query,
+        deadline: Option<Instant>,
         visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
-    ) -> io::Result<Marks> {
+    ) -> io::Result<Scanned> {
         let mut left = if query.id.is_some() { 1 } else { query.limit.unwrap_or(usize::MAX) };
         let mut counted = |found| {
             let Some(after) = left.checked_sub(1) else { return Ok(ControlFlow::Break(())) };
@@ -115,8 +138,8 @@ impl Log {
         };
         let matcher = Matcher::new(query.clone());
         match &self.fleet {
-            Some(fleet) => fleet.backwards(&matcher, &mut counted),
-            None => scan::backwards(&self.root, &matcher, &mut counted),
+            Some(fleet) => fleet.backwards(&matcher, deadline, &mut counted),
+            None => scan::backwards(&self.root, &matcher, deadline, &mut counted),
         }
     }
 }

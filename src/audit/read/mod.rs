@@ -1,6 +1,7 @@
 //! Reading the journal: from this machine's files, or from the copy that replicas ship to PostgreSQL.
 
 mod fleet;
+mod fleet_index;
 mod follow;
 mod log;
 mod query;

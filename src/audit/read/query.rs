@@ -1,16 +1,16 @@
 //! Which entries to read.
 
 use memchr::memmem::Finder;
-use serde_json::Value;
+use regex::bytes::Regex;
 
 use super::row::{Entry, Event, Row};
 use crate::audit::call::Note;
 use crate::audit::id::CallId;
+use crate::audit::terms::{self, About, Field, OPEN, Term};
 use crate::catalog::Class;
-use crate::config::Upstream;
 use crate::mcp::{Method, Outcome};
 use crate::policy::ToolPattern;
-use crate::principal::{View, Who, same_person};
+use crate::principal::{Selector, View, Who, same_person};
 use crate::units::Time;
 use crate::wire::json;
 
@@ -55,6 +55,38 @@ impl Query {
         Matcher::new(self.clone()).matches(entry)
     }
 
+    /// A matching entry has a term of each of these lists.
+    pub(super) fn terms(&self) -> Vec<Vec<Term>> {
+        let exact = [
+            (Field::Approval, &self.approval_id),
+            (Field::Key, &self.key),
+            (Field::Owner, &self.owner),
+            (Field::Upstream, &self.upstream),
+        ];
+        let mut all: Vec<_> =
+            exact.iter().filter_map(|(field, value)| Some(vec![field.term(value.as_ref()?)])).collect();
+        if let Some(tool) = self.tool.as_deref().filter(|tool| !tool.contains(['*', '?', '[', '{', '\\'])) {
+            let names = [tool].into_iter().chain(tool.split_once('/').map(|(_, name)| name));
+            all.push(names.map(|name| Field::Tool.term(name)).collect());
+        }
+        all.extend(self.rule.as_ref().map(|rule| vec![Field::Rule.term(rule), OPEN]));
+        all.extend(self.class.and_then(terms::of_class).map(|class| vec![class]));
+        let outcomes: Option<Vec<_>> = self.outcomes.iter().copied().map(terms::of_outcome).collect();
+        all.extend(outcomes.filter(|terms| !terms.is_empty()).map(|terms| [terms, vec![OPEN]].concat()));
+        all.extend(self.view_names().map(|names| names.iter().map(|(field, name)| field.term(name)).collect()));
+        all
+    }
+
+    /// Groups and upstreams, of which a call in a limited view has at least one.
+    fn view_names(&self) -> Option<Vec<(Field, &str)>> {
+        let mut all = Vec::new();
+        for Selector { upstreams, groups } in self.view.selectors()? {
+            let (field, names) = if groups.is_empty() { (Field::Upstream, upstreams) } else { (Field::Group, groups) };
+            all.extend(names.iter().map(|name| (field, name.as_str())));
+        }
+        Some(all)
+    }
+
     pub(super) fn wants_events(&self) -> bool {
         let named = [&self.upstream, &self.method, &self.tool, &self.rule].iter().any(|name| name.is_some());
         self.events && !named && self.class.is_none() && self.outcomes.is_empty() && self.id.is_none()
@@ -67,6 +99,10 @@ pub(super) struct Matcher {
     tool: Option<ToolPattern>,
     /// Texts that a matching call's record holds, all of them.
     pub in_call: Vec<Finder<'static>>,
+    /// Texts of which its record holds at least one, unless this is empty.
+    in_view: Vec<Finder<'static>>,
+    /// Finds the owner in any case.
+    owner: Option<Regex>,
     /// Texts of which its record or its end's holds at least one, unless this is empty.
     pub in_either: Vec<Finder<'static>>,
 }
@@ -88,7 +124,11 @@ impl Matcher {
         };
         let finders = |texts: Vec<String>| texts.iter().map(|text| Finder::new(text).into_owned()).collect();
         let tool = query.tool.as_ref().and_then(|tool| tool.parse().ok());
-        Self { tool, in_call: finders(in_call), in_either: finders(in_either), query }
+        let in_view = query.view_names().unwrap_or_default().iter().map(|(_, name)| json::quote(name)).collect();
+        // Beyond ASCII, a pattern and `same_person` may not agree on case.
+        let owner = query.owner.as_deref().filter(|owner| owner.is_ascii());
+        let owner = owner.and_then(|owner| Regex::new(&format!("(?i){}", regex::escape(&json::quote(owner)))).ok());
+        Self { tool, owner, in_call: finders(in_call), in_view: finders(in_view), in_either: finders(in_either), query }
     }
 
     pub fn matches(&self, entry: &Entry) -> bool {
@@ -116,21 +156,14 @@ impl Matcher {
 
     fn matches_event(&self, event: &Event) -> bool {
         let Query { key, owner, approval_id, view, .. } = &self.query;
-        let details: Value = serde_json::from_str(event.details.get()).unwrap_or_default();
-        let at = |pointers: &'static [&'static str]| pointers.iter().filter_map(|at| details.pointer(at)?.as_str());
-        let actor = || std::iter::once(event.actor.as_str());
-        let mut ids = at(&["/approval_id", "/grant_id", "/grant/id"]);
-        let mut keys = actor().chain(at(&["/key", "/name", "/scope/key", "/with_key"]));
-        let mut people = actor().chain(at(&["/owner", "/scope/owner"]));
-        let is_in_view = || {
-            let groups: Vec<String> = serde_json::from_value(details["groups"].clone()).unwrap_or_default();
-            let upstream = Upstream::name_in(details["upstream"].as_str().unwrap_or_default());
-            at(&["/approval_id", "/grant_id"]).next().is_some() && view.has_call(upstream, &groups)
-        };
-        key.as_ref().is_none_or(|wanted| keys.any(|key| key == wanted))
-            && owner.as_ref().is_none_or(|wanted| people.any(|person| same_person(person, wanted)))
-            && approval_id.as_ref().is_none_or(|wanted| ids.any(|id| id == wanted))
-            && (!view.is_limited() || is_in_view())
+        if key.is_none() && owner.is_none() && approval_id.is_none() && !view.is_limited() {
+            return true;
+        }
+        let About { keys, people, ids, call } = About::event(&event.actor, event.details.get());
+        key.as_ref().is_none_or(|key| keys.contains(key))
+            && owner.as_ref().is_none_or(|owner| people.iter().any(|person| same_person(person, owner)))
+            && approval_id.as_ref().is_none_or(|id| ids.contains(id))
+            && (!view.is_limited() || call.is_some_and(|(upstream, groups)| view.has_call(&upstream, &groups)))
     }
 
     /// A name that reads as a glob, such as a URI with `?` or `[`, still matches itself.
@@ -147,6 +180,8 @@ impl Matcher {
 
     pub fn may_match_call(&self, call: &[u8]) -> bool {
         self.in_call.iter().all(|text| text.find(call).is_some())
+            && (self.in_view.is_empty() || self.in_view.iter().any(|text| text.find(call).is_some()))
+            && self.owner.as_ref().is_none_or(|owner| owner.is_match(call))
     }
 
     pub fn may_match_ended(&self, call: &[u8], end: Option<&[u8]>) -> bool {

@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use std::io::{self, ErrorKind};
 use std::ops::ControlFlow;
 use std::path::Path;
+use std::time::Instant;
 
 use super::query::Matcher;
 use super::row::Entry;
 use crate::audit::chain::{Kind, Line};
-use crate::audit::id::CallId;
+use crate::audit::id::{CallId, ID_SLACK};
+use crate::audit::index::{Index, Sought};
 use crate::audit::segment::{self, Reader, Segment};
 
 /// The most ends that wait for their calls. Past it the oldest ids give way, and those calls read as `unknown`.
@@ -19,11 +21,16 @@ const MAX_ENDS: usize = 500_000;
 /// The most bytes of entries held back to put them in order of arrival. A call is written when it is released, so
 /// one that was held is behind those that arrived after it.
 const MAX_REORDERED: usize = 8 << 20;
-/// How much later than its arrival a call's id may have been made, in microseconds.
-const ID_SLACK: i64 = 600_000_000;
 
 /// For each stream, the number of its newest record when reading began.
 pub type Marks = HashMap<String, u64>;
+
+/// How far a reading got.
+pub struct Scanned {
+    pub marks: Marks,
+    /// If the deadline ended it: every match from this time on was visited, and no earlier one.
+    pub stopped_at: Option<i64>,
+}
 
 pub struct Found {
     pub entry: Entry,
@@ -36,6 +43,9 @@ impl Found {
         if line.kind != Kind::Event && !matcher.may_match_ended(line.text, end) {
             return None;
         }
+        if matcher.query.until.is_some_and(|until| line.time() >= until.timestamp_micros()) {
+            return None;
+        }
         let entry = Entry::read(line, end).filter(|entry| matcher.matches(entry))?;
         let lines = match end {
             Some(end) => [line.text, b"\n", end, b"\n"].concat(),
@@ -45,27 +55,31 @@ impl Found {
     }
 }
 
-/// Visits the entries that match, newest first, until `visit` breaks.
+/// Visits the entries that match, newest first, until `visit` breaks or the deadline passes.
 pub fn backwards(
     root: &Path,
     matcher: &Matcher,
+    deadline: Option<Instant>,
     visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
-) -> io::Result<Marks> {
+) -> io::Result<Scanned> {
     let query = &matcher.query;
     let id_time = query.id.map(CallId::micros);
     let newest = id_time.or(query.until.map(|until| until.timestamp_micros() + ID_SLACK)).unwrap_or(i64::MAX);
     // By id the scan stops at the call; the slack matters only for an id that is not there.
     let oldest = id_time.map(|time| time - ID_SLACK).max(query.since.map(|since| since.timestamp_micros()));
+    let until = query.until.map_or(i64::MAX, |until| until.timestamp_micros());
+    let since = id_time.max(query.since.map(|since| since.timestamp_micros())).unwrap_or(i64::MIN);
+    let sought = Sought { terms: query.terms(), since, until };
     let (mut cursors, mut marks, mut order) = (Vec::new(), Marks::new(), BinaryHeap::new());
     for stream in segment::streams(root)? {
-        let mut cursor = Cursor::new(&stream, newest)?;
+        let mut cursor = Cursor { newest, sought: sought.clone(), ..Cursor::new(&stream)? };
         if let Some(line) = cursor.advance()? {
             marks.insert(segment::name(&stream), line.seq);
             order.push((line.at, cursors.len()));
             cursors.push(cursor);
         }
     }
-    let mut join = Join::new(matcher);
+    let (mut join, mut last_at) = (Join::new(matcher), i64::MAX);
     'streams: while let Some((_, index)) = order.pop() {
         let (cursor, rival) = (&mut cursors[index], order.peek().map_or(i64::MIN, |(at, _)| *at));
         let mut next = cursor.current();
@@ -77,14 +91,21 @@ pub fn backwards(
                 order.push((line.at, index));
                 continue 'streams;
             }
+            // It stops only between two instants, and once it is past `until`, so that the next reading gets further.
+            let next_until = line.at + 1;
+            if line.at < last_at && next_until < until && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                let stopped_at = join.release(next_until, visit)?.is_continue().then_some(next_until);
+                return Ok(Scanned { marks, stopped_at });
+            }
+            last_at = line.at;
             join.take(&line);
             if join.release(if query.id.is_some() { i64::MIN } else { line.at }, visit)?.is_break() {
-                return Ok(marks);
+                return Ok(Scanned { marks, stopped_at: None });
             }
             next = cursor.advance()?;
         }
     }
-    join.release(i64::MIN, visit).map(|_| marks)
+    join.release(i64::MIN, visit).map(|_| Scanned { marks, stopped_at: None })
 }
 
 struct Join<'a> {
@@ -105,6 +126,10 @@ impl<'a> Join<'a> {
         let end = match line.kind {
             Kind::End(id) if self.matcher.matches_id(id) => {
                 self.ends.entry(id).or_insert_with(|| line.text.to_vec());
+                // The calls of these were in blocks that an index ruled out.
+                while self.ends.last_key_value().is_some_and(|(id, _)| id.micros() - ID_SLACK > line.at) {
+                    self.ends.pop_last();
+                }
                 if self.ends.len() > MAX_ENDS {
                     self.ends.pop_first();
                 }
@@ -146,14 +171,17 @@ pub struct Cursor {
     reader: Option<(u64, Reader)>,
     /// Sealed blocks that are only about calls newer than this are passed over.
     newest: i64,
+    /// And so are those that an index rules out.
+    sought: Sought,
     block: Vec<u8>,
     /// Where the current line lies in `block`.
     line: std::ops::Range<usize>,
 }
 
 impl Cursor {
-    pub fn new(stream: &Path, newest: i64) -> io::Result<Self> {
-        Ok(Self { segments: Segment::list(stream)?, reader: None, newest, block: Vec::new(), line: 0..0 })
+    pub fn new(stream: &Path) -> io::Result<Self> {
+        let (segments, newest, sought) = (Segment::list(stream)?, i64::MAX, Sought::ALL);
+        Ok(Self { segments, reader: None, newest, sought, block: Vec::new(), line: 0..0 })
     }
 
     fn current(&self) -> Option<Line<'_>> {
@@ -185,11 +213,26 @@ impl Cursor {
             }
             let Some(segment) = self.segments.pop() else { return Ok(false) };
             self.reader = match segment.open() {
-                Ok(reader) => Some((reader.length, reader)),
+                Ok(mut reader) => {
+                    self.narrow(&segment, &mut reader);
+                    Some((reader.length, reader))
+                }
                 // Retention removed it meanwhile.
                 Err(error) if error.kind() == ErrorKind::NotFound => None,
                 Err(error) => return Err(error),
             };
+        }
+    }
+
+    fn narrow(&mut self, segment: &Segment, reader: &mut Reader) {
+        if reader.is_sealed()
+            && !self.sought.is_all()
+            && let Some(index) = Index::read(segment)
+        {
+            reader.keep(&index.select(&self.sought));
+            if index.starts_before(self.sought.since.saturating_sub(ID_SLACK)) {
+                self.segments.clear();
+            }
         }
     }
 }

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
 
-use super::fleet::{self, Branch, Fleet, MAX_PAGE};
+use super::fleet::{Branch, Fleet, MAX_PAGE};
+use super::fleet_index;
 use super::scan::Cursor;
 use super::tail::Tail;
 use crate::audit::chain::{self, Hash, Kind, Line};
@@ -78,7 +79,9 @@ impl Shipper {
         let sql = "DELETE FROM journal WHERE (stream, seq) IN
             (SELECT stream, seq FROM journal WHERE time < $1 ORDER BY time LIMIT $2) RETURNING seq";
         let before = id::micros_ago(retention);
-        while self.fleet.store.run(sql, args![before, MAX_PAGE]).await?.len() as i64 == MAX_PAGE {}
+        for sql in [sql, fleet_index::EXPIRE] {
+            while self.fleet.store.run(sql, args![before, MAX_PAGE]).await?.len() as i64 == MAX_PAGE {}
+        }
         Ok(())
     }
 
@@ -131,7 +134,7 @@ impl Shipper {
         };
         let new_branch = |seq| Branch { name: format!("{stream}+{}", branches.len()), seq, hash: None };
         let (folder, mut oldest_unshipped) = (folder.to_owned(), None);
-        let mut cursor = spawn_blocking(move || Cursor::new(&folder, i64::MAX)).await??;
+        let mut cursor = spawn_blocking(move || Cursor::new(&folder)).await??;
         loop {
             let ends = branches.clone();
             let records;
@@ -190,7 +193,7 @@ fn next_batch(tail: &mut Tail) -> io::Result<Option<Batch>> {
             Kind::Event => ("event", String::new()),
             Kind::Segment => ("segment", String::new()),
         };
-        let (time, text) = (fleet::row_time(&line), String::from_utf8_lossy(line.text));
+        let (time, text) = (line.time(), String::from_utf8_lossy(line.text));
         let _ = writeln!(batch.rows, "{}\t{kind}\t{call}\t{time}\t{text}", line.seq);
         (batch.hash, batch.at) = (line.hash(), line.at);
     }

@@ -7,10 +7,11 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::fleet::{self, Fleet};
+use super::fleet::Fleet;
 use super::row::Event;
 use super::tail::Tail;
 use crate::audit::chain::{self, DISTURBED, EXPIRED, Head, JOURNAL, Kind, Line};
+use crate::audit::index::Index;
 use crate::audit::segment::{self, Segment};
 
 /// What was found in one stream.
@@ -75,7 +76,7 @@ fn missing_from_fleet(root: &Path, head: &Head, fleet: &Fleet) -> io::Result<Opt
         if !lines.is_empty() {
             // Retention deletes from the table sooner than from the files.
             let start = fleet.start()?.map_or(i64::MAX, |start| start.timestamp_micros());
-            lines.retain(|line| fleet::row_time(line) > start);
+            lines.retain(|line| line.time() > start);
         }
         (missing, first) = (missing + lines.len(), first.or(lines.first().map(|line| line.seq)));
     }
@@ -187,6 +188,13 @@ impl<'a> Check<'a> {
             if block.oldest.is_some_and(|oldest| oldest != segment::oldest(&block.bytes)) {
                 return Err(Stop::Fault(format!("the index of {file} was edited")));
             }
+        }
+        // A wrong index would hide records from searches.
+        if let Some(index) = Index::read(segment).filter(|_| reader.is_sealed())
+            && index != Index::build(segment)?
+        {
+            let name = segment::name(&segment.index());
+            return Err(Stop::Fault(format!("{name} does not fit {file}; delete it, and it is made again")));
         }
         match reader.length - offset {
             0 => {}

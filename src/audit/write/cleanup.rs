@@ -1,4 +1,4 @@
-//! Compressing old segments, and deleting those that `audit.retention` or `audit.max_size` says to.
+//! Compressing and indexing old segments, and deleting those that `audit.retention` or `audit.max_size` says to.
 
 use std::io;
 use std::path::Path;
@@ -10,7 +10,9 @@ use super::queue::Shared;
 use super::stream::Stream;
 use crate::audit::chain::{EXPIRED, JOURNAL};
 use crate::audit::id::micros_ago;
+use crate::audit::index::Index;
 use crate::audit::segment::{self, Segment, naming};
+use crate::store::Pressure;
 
 /// Cleans this process's stream and those that no process holds. `segment_size` is left free for the current segment.
 pub fn run(shared: &Shared, segment_size: u64) {
@@ -23,6 +25,7 @@ pub fn run(shared: &Shared, segment_size: u64) {
             Err(error) => tracing::warn!("`audit.max_size` was not applied: {error}"),
         }
     }
+    index(shared);
 }
 
 /// The time before which segments must go for the log to fit in `most` bytes; `None` if none must.
@@ -96,4 +99,25 @@ fn clean(folder: &Path, cutoff: Option<i64>, record: impl FnOnce(&[u8]) -> io::R
     }
     let mut finished = kept.iter().rev().skip(1).filter(|segment| segment.plain().exists());
     finished.try_for_each(|segment| segment.seal().map_err(naming(&segment.plain())))
+}
+
+/// Indexes the sealed segments that have no index, newest first. An earlier release's have none.
+fn index(shared: &Shared) {
+    for folder in segment::streams(&shared.root).unwrap_or_default() {
+        for segment in Segment::list(&folder).unwrap_or_default().iter().rev() {
+            let queue = shared.queue.lock();
+            // Neither a process's exit nor the last of a disk is spent on this.
+            if queue.closed || queue.pressure != Pressure::None {
+                return;
+            }
+            drop(queue);
+            if !segment.plain().exists()
+                && !segment.index().exists()
+                && let Err(error) = Index::build(segment).and_then(|index| index.write(segment))
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                tracing::warn!("{} was not indexed, so it is slower to search: {error}", segment.sealed().display());
+            }
+        }
+    }
 }

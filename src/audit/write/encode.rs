@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::ops::Not;
 use std::time::Duration;
 
-use chrono::SubsecRound;
+use chrono::{SecondsFormat, SubsecRound};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -19,7 +19,6 @@ use crate::mcp::Outcome;
 use crate::principal::DEFAULT_PLAN;
 use crate::redact::Masker;
 use crate::text;
-use crate::units::Time;
 
 /// The longest key, upstream, method, session, rule or id in a record, in bytes.
 const MAX_NAME: usize = 256;
@@ -45,7 +44,8 @@ pub enum Detail {
 #[derive(Serialize)]
 struct CallRecord<'a> {
     call: CallId,
-    time: Time,
+    /// As text, since chrono would hand it to the serializer in twenty pieces.
+    time: String,
     key: Cow<'a, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     owner: Option<Cow<'a, str>>,
@@ -173,7 +173,7 @@ impl<'a> Prepared<'a> {
         };
         let record = CallRecord {
             call: call.id,
-            time: call.time.trunc_subsecs(6),
+            time: call.time.trunc_subsecs(6).to_rfc3339_opts(SecondsFormat::AutoSi, true),
             key: name(call.key),
             owner: caller.and_then(|caller| caller.owner.as_deref()).map(name),
             groups: caller.map(|caller| caller.groups.as_slice()),

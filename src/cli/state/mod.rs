@@ -7,6 +7,7 @@ mod grants;
 mod keys;
 mod operator;
 mod show;
+mod slack;
 mod watch;
 
 use std::process::ExitCode;
@@ -28,6 +29,8 @@ pub enum Command {
     Unfreeze(freeze::Whose),
     /// Show what has been spent of each budget
     Budgets(budgets::Args),
+    /// Link your Slack user, to approve and deny calls there
+    Slack(slack::Args),
 }
 
 pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode> {
@@ -39,6 +42,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Freeze(args) => freeze::run(args, &operator).await,
         Command::Unfreeze(whose) => freeze::lift(whose, &operator).await,
         Command::Budgets(args) => budgets::run(args, &operator).await,
+        Command::Slack(args) => slack::run(args, &operator).await,
     }?;
     Ok(ExitCode::SUCCESS)
 }

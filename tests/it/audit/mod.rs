@@ -1,6 +1,7 @@
 //! No call without a record, and a record that can be trusted.
 
 mod fleet;
+mod index;
 
 use std::collections::HashSet;
 use std::fs;

@@ -2,6 +2,8 @@
 
 mod record;
 mod rights;
+mod slack;
+mod stand_in;
 
 use serde_json::{Value, json};
 
