@@ -59,6 +59,9 @@ pub enum Action {
     RevokeKey {
         name: String,
     },
+    /// Gives a code with which the person who acts links their Slack user.
+    LinkSlack,
+    UnlinkSlack,
     /// Replaces the signing secret, which ends every session and link.
     RotateSigningSecret,
 }
@@ -73,7 +76,7 @@ impl Action {
             | Self::ListBudgets
             | Self::ListFreezes
             | Self::ListTools { .. } => Right::Read,
-            Self::Decide { .. } | Self::RevokeGrant { .. } => Right::Decide,
+            Self::Decide { .. } | Self::RevokeGrant { .. } | Self::LinkSlack | Self::UnlinkSlack => Right::Decide,
             Self::ListKeys => Right::Audit,
             _ => Right::Manage,
         }
@@ -93,5 +96,6 @@ pub enum Reply {
     Tools(Vec<Pin>),
     Keys(Vec<Key>),
     Issued(Box<Issued>),
+    SlackCode(String),
     Done,
 }

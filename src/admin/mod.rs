@@ -6,6 +6,7 @@ mod names;
 pub mod notify;
 mod perform;
 mod route;
+mod slack_links;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]

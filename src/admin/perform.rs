@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 
 use super::action::{Action, Reply};
-use super::{names, visible};
+use super::{names, slack_links, visible};
 use crate::approval::{AdminError, Approvals, Effect, recorded, require};
 use crate::auth::{self, Issued, Key, KeyEdit, NewKey};
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::limit::{self, Budgets, Freeze, Scope};
-use crate::principal::Who;
+use crate::principal::{Principal, Who};
 use crate::store::{self, Topic, Tx};
 use crate::text;
 use crate::tools::pins;
@@ -74,9 +74,21 @@ impl Admin {
                 let key = auth::revoke(&mut tx, &name, now).await?;
                 approvals.revoke_key(who, tx, &key).await.map(|()| Reply::Done)?
             }
+            Action::LinkSlack => Reply::SlackCode(slack_links::new_code(store, &who.principal, now).await?),
+            Action::UnlinkSlack => {
+                let mut tx = store.change(Topic::Keys).await?;
+                match slack_links::unlink(&mut tx, &who.principal).await? {
+                    Some(user) => {
+                        self.commit(tx, who, Effect::Tightens, "slack_unlinked", json!({ "user": user })).await?
+                    }
+                    None => tx.commit().await?,
+                }
+                Reply::Done
+            }
             Action::RotateSigningSecret => {
                 let mut tx = store.change(Topic::Keys).await?;
                 tx.replace_secret().await?;
+                slack_links::unlink(&mut tx, &Principal::Operator).await?;
                 self.commit(tx, who, Effect::Tightens, "seal_rotated", json!({})).await?;
                 tokio::time::sleep(limit::SEEN_WITHIN).await;
                 Reply::Done
@@ -113,6 +125,8 @@ impl Admin {
             return Ok(issued);
         }
         let issued = auth::rotate(&mut tx, name, prefix.as_deref(), &seed, self.approvals.clock.now()).await?;
+        // Whoever had the old secret may have linked their own Slack user with it.
+        slack_links::unlink(&mut tx, &Principal::Key(name.into())).await?;
         self.commit(tx, who, Effect::Loosens, "key_rotated", json!(issued.key)).await.map(|()| issued)
     }
 

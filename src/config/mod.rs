@@ -16,7 +16,7 @@ mod upstream;
 
 pub use audit::Audit;
 pub use file::{Approvals, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
-pub use notify::Notify;
+pub use notify::{Notify, Receiver, SlackApp};
 pub use oauth::{CallerOAuth, Grant, SavedLogin, UpstreamOAuth};
 pub use snapshot::{Config, ConfigError};
 pub use source::{Overrides, Source};

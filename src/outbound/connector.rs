@@ -77,6 +77,12 @@ impl Connector {
         Ok(Self { origin, tls: Arc::new(config), proxy })
     }
 
+    /// For a connection that will be upgraded, which only HTTP/1.1 can be.
+    pub fn without_http2(mut self) -> Self {
+        Arc::make_mut(&mut self.tls).alpn_protocols = vec![b"http/1.1".to_vec()];
+        self
+    }
+
     pub fn origin(&self) -> &Uri {
         &self.origin
     }

@@ -13,9 +13,11 @@ mod decode;
 mod fetch;
 mod pool;
 pub mod tls;
+mod websocket;
 
 pub use self::body::Body;
 pub use self::client::{Client, Error, path_of, request};
 pub use self::connector::{PROXY_VARIABLES, Route};
 pub use self::cookies::Jar;
 pub use self::fetch::{fetch, fetch_up_to, retry_after};
+pub use self::websocket::websocket;

@@ -69,7 +69,9 @@ impl Admission {
                 let visitor =
                     Visitor { key: &identity.caller.key, peer, upstream: &upstream.name, summary: &bad.summary };
                 let refusal = Refusal::malformed(bad.code, &bad.cause);
-                return Err(Box::pin(self.recorder.turn_away(visitor, &refusal, &config)).await);
+                return Err(
+                    Box::pin(self.recorder.turn_away_as(Some(&identity.caller), visitor, &refusal, &config)).await
+                );
             }
         };
         let version = message.as_ref().and_then(Message::version);

@@ -15,6 +15,7 @@ use crate::catalog::Class;
 use crate::config::Config;
 use crate::mcp::{self, Method, Outcome, Summary};
 use crate::message::Message;
+use crate::principal::Caller;
 use crate::telemetry::{Metrics, Span, Tracer};
 use crate::tools::Known;
 use crate::upstream::Request;
@@ -174,11 +175,23 @@ impl Recorder {
 
     /// Records the refusal of a request that could not be read or whose sender is unknown, and makes its reply.
     pub async fn turn_away(&self, visitor: Visitor<'_>, refusal: &Refusal, config: &Config) -> Reply {
+        self.turn_away_as(None, visitor, refusal, config).await
+    }
+
+    /// As [`Self::turn_away`], naming the caller's owner and groups if they are known.
+    pub async fn turn_away_as(
+        &self,
+        caller: Option<&Caller>,
+        visitor: Visitor<'_>,
+        refusal: &Refusal,
+        config: &Config,
+    ) -> Reply {
         let Visitor { key, peer, upstream, summary } = visitor;
         let (id, method) = (self.journal.next_id(), summary.method.as_deref().unwrap_or_default());
         let name = summary.subject.as_deref().or(summary.method.as_deref()).unwrap_or("the request");
         let (cause, outcome) = (refusal.cause(name), refusal.outcome());
         let entry = audit::Call {
+            caller,
             peer,
             tool: summary.subject.as_deref(),
             arguments: summary.arguments.as_deref(),

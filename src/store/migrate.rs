@@ -4,8 +4,13 @@ use super::engine::Survives;
 use super::{Error, Result, Store, args};
 
 /// Version N is the first N of these. One that has been released is never edited.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/people.sql")];
+const MIGRATIONS: [&str; 5] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/people.sql"),
+    include_str!("migrations/journal_terms.sql"),
+    include_str!("migrations/slack.sql"),
+];
 
 impl Store {
     pub(super) async fn migrate(&self) -> Result<()> {
