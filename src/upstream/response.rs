@@ -4,6 +4,7 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use http::{HeaderMap, StatusCode};
 
+use crate::mcp::code;
 use crate::message::{Event, Message, ReadError, Reader};
 use crate::outbound::Body;
 
@@ -22,6 +23,30 @@ pub enum Events {
     Http(Reader<Body>),
     Stream(BoxStream<'static, Result<Event, ReadError>>),
     One(Option<Message>),
+}
+
+impl Response {
+    pub fn whole(status: StatusCode, message: Option<Message>) -> Self {
+        Self { status, headers: HeaderMap::new(), streams: false, events: Events::One(message) }
+    }
+
+    pub fn streamed(events: BoxStream<'static, Result<Event, ReadError>>) -> Self {
+        Self { status: StatusCode::OK, headers: HeaderMap::new(), streams: true, events: Events::Stream(events) }
+    }
+
+    /// Its one message, if that has been read already.
+    pub fn message(&self) -> Option<&Message> {
+        if let Events::One(message) = &self.events { message.as_ref() } else { None }
+    }
+}
+
+/// The status that goes with an error's code on modern Streamable HTTP.
+pub fn modern_status(code: i64) -> StatusCode {
+    match code {
+        code::UNSUPPORTED_VERSION | code::MISSING_CAPABILITY => StatusCode::BAD_REQUEST,
+        code::NO_SUCH_METHOD => StatusCode::NOT_FOUND,
+        _ => StatusCode::OK,
+    }
 }
 
 impl Events {

@@ -4,6 +4,7 @@
 
 mod peer;
 mod peers;
+mod probe;
 mod routes;
 mod shares;
 
@@ -17,10 +18,10 @@ use tokio::time::timeout;
 use self::peer::{Inbox, Peer, is_answer};
 pub use self::peers::Server;
 use self::peers::{Peers, Slot};
-use self::shares::Activity;
+use self::probe::Prober;
 use super::cleared::Cleared;
 use super::failure::Failure;
-use super::response::{Events, Response};
+use super::response::{Response, modern_status};
 use super::sse::{self, ConnectError};
 use crate::config::Upstream;
 use crate::mcp::{self, Era, Method, code, headers, reply};
@@ -32,23 +33,20 @@ const SESSION_PREFIX: &str = "tidegate-";
 static OWN_PREFIX: LazyLock<String> = LazyLock::new(|| format!("{SESSION_PREFIX}{:08x}", fastrand::u32(..)));
 /// A request that is quiet for this long gets a stream, and so keep-alive comments.
 const QUIET: Duration = Duration::from_secs(2);
-/// The Python and Rust SDKs take ten seconds of silence on `server/discover` for a legacy server. This ends just
-/// before they do, so that a slow start has nearly as long as it has without a gateway.
-const PROBE_TIMEOUT: Duration = Duration::from_millis(9_700);
 
 const NO_SESSION: &str = "There is no session: send `initialize`, then its Mcp-Session-Id with every request.";
 const ENDED: &str = "The session has ended: send `initialize` again.";
 const ELSEWHERE: &str = "This session's server runs in another gateway process: another replica, or one that has \
     stopped. Send `initialize` again. If this keeps happening, the load balancer must send each client to one replica.";
 
-pub struct Duplex(Peers);
+pub struct Duplex(Peers, Arc<Prober>);
 
 /// Closes a peer whose session nobody has been told of.
 struct Unclaimed(Option<Arc<Peer>>);
 
 impl Duplex {
     pub fn new(upstream: &Upstream, server: Server, spool: &Spool) -> Self {
-        Self(Peers::new(upstream, server, spool))
+        Self(Peers::new(upstream, server, spool), Arc::default())
     }
 
     /// Whether the request names a session that was minted here, by this process or another.
@@ -70,14 +68,14 @@ impl Duplex {
                     let slot = if program.shared { Slot::Shared } else { Slot::Key(cleared.caller().key.clone()) };
                     let peer = self.0.ensure(&slot, cleared, masker).await?;
                     if cleared.method() == Method::Discover {
-                        return self.probe(&slot, &peer, request).await;
+                        return self.1.probe((&self.0, &slot, &peer), request).await;
                     }
                     respond(peer.call(request, &HeaderMap::new()).await?, Some(QUIET), modern_status).await
                 }
                 (Server::Sse(_), Some(_)) => Ok(error(StatusCode::BAD_REQUEST, id, "This server needs `initialize`.")),
                 // Closing its stream is what cancels a request, and there is no other notification.
-                (_, None) if cleared.message().is_some() => Ok(whole(StatusCode::ACCEPTED, None)),
-                (_, None) => Ok(whole(StatusCode::METHOD_NOT_ALLOWED, None)),
+                (_, None) if cleared.message().is_some() => Ok(Response::whole(StatusCode::ACCEPTED, None)),
+                (_, None) => Ok(Response::whole(StatusCode::METHOD_NOT_ALLOWED, None)),
             };
         }
         let Some(session) = cleared.session() else { return Ok(error(StatusCode::BAD_REQUEST, id, NO_SESSION)) };
@@ -88,11 +86,13 @@ impl Duplex {
         let passed = &self.passed_on(cleared);
         match (request, cleared.message()) {
             (Some(request), _) => respond(peer.call(request, passed).await?, Some(QUIET), |_| StatusCode::OK).await,
-            (None, Some(message)) => peer.tell(message, passed).await.map(|()| whole(StatusCode::ACCEPTED, None)),
+            (None, Some(message)) => {
+                peer.tell(message, passed).await.map(|()| Response::whole(StatusCode::ACCEPTED, None))
+            }
             (None, None) if cleared.verb() == http::Method::GET => Ok(streamed(peer.stand()?)),
             (None, None) => {
                 peer.close("its session was ended");
-                Ok(whole(StatusCode::OK, None))
+                Ok(Response::whole(StatusCode::OK, None))
             }
         }
     }
@@ -103,9 +103,13 @@ impl Duplex {
         let session = format!("{}{:032x}", *OWN_PREFIX, fastrand::u128(..));
         let peer = self.0.open(&session, cleared, masker).await?;
         let mut unclaimed = Unclaimed(Some(peer.clone()));
-        let mut response =
-            respond(peer.call(request, &self.passed_on(cleared)).await?, None, |_| StatusCode::OK).await?;
-        if !matches!(&response.events, Events::One(Some(answer)) if answer.head().kind == Kind::Error) {
+        let passed = self.passed_on(cleared);
+        let response = async { respond(peer.call(request, &passed).await?, None, |_| StatusCode::OK).await }.await;
+        let answer = response.as_ref().ok().and_then(Response::message);
+        let is_rejected = answer.is_some_and(|answer| answer.head().kind == Kind::Error);
+        self.1.note_initialize(&peer, is_rejected);
+        let mut response = response?;
+        if !is_rejected {
             response.headers.extend(session.parse().map(|session| (headers::SESSION.clone(), session)));
             unclaimed.0 = None;
         }
@@ -117,31 +121,9 @@ impl Duplex {
         self.0.close().await;
     }
 
-    /// Sends `server/discover`. A legacy child may refuse it, ignore it or exit on it, and each becomes the 400 on
-    /// which clients fall back to `initialize`.
-    async fn probe(&self, slot: &Slot, peer: &Arc<Peer>, request: (&mcp::Message, &str)) -> Result<Response, Failure> {
-        let ask =
-            async { respond(peer.call(request, &HeaderMap::new()).await?, None, |_| StatusCode::BAD_REQUEST).await };
-        let legacy = |cause: &str| {
-            let text = format!("The server did not answer `server/discover`: {cause}. Send `initialize`.");
-            error(StatusCode::BAD_REQUEST, Some(request.1), &text)
-        };
-        let response = match peer.has_answered() {
-            true => ask.await?,
-            false => match timeout(PROBE_TIMEOUT, ask).await {
-                Ok(Err(failure)) if peer.end().is_some_and(|end| end.crashed) => {
-                    self.0.forgive(slot);
-                    legacy(&failure.cause)
-                }
-                Ok(outcome) => outcome?,
-                Err(_) => legacy(&format!("it said nothing for {PROBE_TIMEOUT:?}")),
-            },
-        };
-        // `initialize` will get a child of its own.
-        if response.status != StatusCode::OK && peer.activity().0 == Activity::Idle {
-            peer.close("it turned down `server/discover`");
-        }
-        Ok(response)
+    /// See [`Prober::has_answered_late`].
+    pub fn has_answered_late(&self) -> bool {
+        self.1.has_answered_late()
     }
 
     fn passed_on(&self, cleared: &Cleared) -> HeaderMap {
@@ -160,15 +142,6 @@ fn request_of(cleared: &Cleared) -> Option<(&mcp::Message, &str)> {
     cleared.message().and_then(|message| Some((message, message.request_id()?)))
 }
 
-/// The status that goes with an error's code on modern Streamable HTTP.
-fn modern_status(code: i64) -> StatusCode {
-    match code {
-        code::UNSUPPORTED_VERSION | code::MISSING_CAPABILITY => StatusCode::BAD_REQUEST,
-        code::NO_SUCH_METHOD => StatusCode::NOT_FOUND,
-        _ => StatusCode::OK,
-    }
-}
-
 /// The answer alone if it comes first and within `patience`, with the status that an error's code calls for.
 async fn respond(
     mut inbox: Inbox,
@@ -181,7 +154,7 @@ async fn respond(
     };
     match first.map_err(Failure::in_doubt)? {
         Some(answer) if is_answer(&answer) => {
-            return Ok(whole(answer.head().code.map_or(StatusCode::OK, status), Some(answer)));
+            return Ok(Response::whole(answer.head().code.map_or(StatusCode::OK, status), Some(answer)));
         }
         Some(other) => inbox.put_back(other),
         None => {}
@@ -191,13 +164,9 @@ async fn respond(
 
 fn streamed(inbox: Inbox) -> Response {
     let events = stream::unfold(inbox, |mut inbox| async { Some((inbox.next().await?, inbox)) }).fuse().boxed();
-    Response { status: StatusCode::OK, headers: HeaderMap::new(), streams: true, events: Events::Stream(events) }
-}
-
-fn whole(status: StatusCode, message: Option<Message>) -> Response {
-    Response { status, headers: HeaderMap::new(), streams: false, events: Events::One(message) }
+    Response::streamed(events)
 }
 
 fn error(status: StatusCode, id: Option<&str>, text: &str) -> Response {
-    whole(status, Some(Message::from_text(reply::error(id, code::INVALID_REQUEST, text, None))))
+    Response::whole(status, Some(Message::from_text(reply::error(id, code::INVALID_REQUEST, text, None))))
 }

@@ -291,6 +291,10 @@ impl Inbox {
         Ok(())
     }
 
+    pub(super) fn mark_late(&mut self) {
+        self.peer.routes.lock().mark_late(&self.ticket);
+    }
+
     pub(super) fn put_back(&mut self, message: Message) {
         self.ticket.early.push_front(message);
     }

@@ -34,6 +34,8 @@ pub enum Audience {
 pub struct Routes {
     pub era: Era,
     pub has_answered: bool,
+    /// The number of a probe that is still open, though its client has been told that there is no answer.
+    late_probe: Option<u64>,
     audience: Audience,
     /// By the id that the server knows. A call stays until it is answered, so that a late answer reaches no other.
     calls: HashMap<Id, Call>,
@@ -112,6 +114,7 @@ impl Routes {
         Self {
             era,
             has_answered: false,
+            late_probe: None,
             audience,
             calls,
             tokens,
@@ -129,6 +132,7 @@ impl Routes {
     pub fn activity(&self) -> (Activity, Instant) {
         let activity = match self.open {
             0 => Activity::Idle,
+            1 if self.late_probe.is_some() => Activity::Idle,
             _ if self.calls.values().any(Call::is_awaited) => Activity::Calling,
             _ => Activity::Listening,
         };
@@ -207,6 +211,7 @@ impl Routes {
     /// Notes that a stream's reader has gone, and tells whether its request is still unanswered.
     pub fn leave(&mut self, ticket: &Ticket) -> bool {
         (self.open, self.used) = (self.open.saturating_sub(1), Instant::now());
+        self.late_probe.take_if(|number| *number == ticket.number);
         self.standing.take_if(|(number, _)| *number == ticket.number);
         let call = ticket.id.as_deref().and_then(|id| self.calls.get_mut(&Id::of(id)));
         let Some(call) = call.filter(|call| call.number == ticket.number) else { return false };
@@ -216,6 +221,11 @@ impl Routes {
             self.overdue = Some(self.overdue.map_or(since, |earlier| earlier.min(since)));
         }
         true
+    }
+
+    /// Stops counting a probe as activity, so that its server can give way to another.
+    pub fn mark_late(&mut self, probe: &Ticket) {
+        self.late_probe = Some(probe.number);
     }
 
     /// Stops writing to a stream whose reader has stalled.

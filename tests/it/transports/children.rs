@@ -79,7 +79,7 @@ async fn keys_get_a_child_each_unless_it_is_shared() {
     let gateway = Gateway::with_config(&config(&COMMAND, json!({}))).await;
     let other = Client::new(&gateway.url, &gateway.create_key(&["other"]).await, Era::Modern);
     let _first = start(&gateway.client(Era::Modern), "acme/first", json!({}));
-    let mut own = Puppet::started(&gateway).await;
+    let mut own = Puppet::discovered(&gateway).await;
     let first = own.hear().await;
     let _others = start(&other, "acme/others", json!({}));
     assert_eq!(Puppet::started(&gateway).await.hear().await["method"], "acme/others");
@@ -96,7 +96,7 @@ async fn callers_of_a_shared_child_see_only_their_own_messages() {
         (gateway.client(Era::Modern), Client::new(&gateway.url, &gateway.create_key(&["bob"]).await, Era::Modern));
     let with_token = || json!({ "_meta": { "progressToken": 7 } });
     let anns = start(&ann, "acme/x", with_token());
-    let mut puppet = Puppet::started(&gateway).await;
+    let mut puppet = Puppet::discovered(&gateway).await;
     let from_ann = puppet.hear().await;
     let bobs = start(&bob, "acme/x", with_token());
     let from_bob = puppet.hear().await;
@@ -214,7 +214,7 @@ async fn a_hung_child_is_replaced_but_not_one_that_only_lost_a_call() {
     let gateway = Gateway::with_config(&config(&COMMAND, json!({ "timeout": "3s" }))).await;
     let client = gateway.client(Era::Modern);
     let _lost = start(&client, "prompts/list", json!({}));
-    let mut puppet = Puppet::started(&gateway).await;
+    let mut puppet = Puppet::discovered(&gateway).await;
     let ping = loop {
         let heard = puppet.hear().await;
         if heard["method"] == "ping" {

@@ -67,6 +67,15 @@ impl Puppet {
         puppet
     }
 
+    /// The next one, once it has told the gateway's probe that it is modern.
+    pub async fn discovered(gateway: &Gateway) -> Self {
+        let mut puppet = Self::started(gateway).await;
+        let probe = puppet.hear().await;
+        assert_eq!(probe["method"], "server/discover");
+        puppet.answer(&probe, json!({ "supportedVersions": ["2026-07-28"], "capabilities": {} }));
+        puppet
+    }
+
     pub fn crash(&self) {
         let pid = rustix::process::Pid::from_raw(self.pids[0]).unwrap();
         rustix::process::kill_process(pid, rustix::process::Signal::KILL).unwrap();
