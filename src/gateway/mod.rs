@@ -44,7 +44,8 @@ impl Gateway {
         let (services, _signer_updates) =
             opening.with_context(|| format!("can't open the state in {}", config.state.display()))?;
         let callers = Arc::new(Callers::new(&services, &config.file));
-        let pipeline = Arc::new(Pipeline::new(&services, Routes::new(config, None, services.results.spool())?));
+        let pipeline =
+            Arc::new(Pipeline::new(&services, Routes::new(config, None, services.results.spool(), &services.store)?));
         Ok(Arc::new(Self { services, pipeline, callers, _signer_updates }))
     }
 

@@ -49,7 +49,8 @@ impl Reloader<'_> {
                 bail!("`{key}` changes only with a restart");
             }
             new.require_upstreams()?;
-            let routes = Routes::new(new, Some(&self.router.routes()), self.services.results.spool())?;
+            let routes =
+                Routes::new(new, Some(&self.router.routes()), self.services.results.spool(), &self.services.store)?;
             self.callers.reload(&old.file, &routes.config.file);
             self.router.replace(routes);
             Ok(())

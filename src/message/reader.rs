@@ -47,6 +47,9 @@ pub enum ReadError {
     BatchTooLarge,
     #[error("a large message could not be written to Tidegate's state folder: {0}")]
     Spool(io::Error),
+    /// A stream that Tidegate makes, such as a translated one, gave up for this reason.
+    #[error("{0}")]
+    Stopped(String),
 }
 
 /// Reads events from a stream of chunks, asking for no chunk before it is needed.

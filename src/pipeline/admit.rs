@@ -80,7 +80,17 @@ impl Admission {
         if let (Transport::Bridged(_), Era::Modern, Some(message)) = (&transport, era, &message) {
             headers::derive(&mut headers, message);
         }
-        let request = Request { identity, upstream, method, era, message, headers, session: None, query };
+        let request = Request {
+            identity,
+            upstream,
+            method,
+            era,
+            message,
+            headers,
+            session: None,
+            query,
+            always_translate: false,
+        };
         Ok(Call {
             peer,
             body_permit,

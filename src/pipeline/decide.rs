@@ -20,7 +20,7 @@ use crate::mcp::{self, Era, Method, Reference, code, headers};
 use crate::policy::{self, Decision, History, Target, Verdict};
 use crate::store::Store;
 use crate::truncate::{Audience, Bounds};
-use crate::upstream::Request;
+use crate::upstream::{Request, is_translated_session};
 use crate::wire::{json, strict};
 
 pub struct Decider {
@@ -64,7 +64,7 @@ impl Decider {
             decided.edit(&["params", "arguments"], Some(arguments), record)?;
             record.notes.push(Note::Defaults { fields: decided.decision.filled().collect() });
         }
-        if call.is_bridged() || filled.is_some() {
+        if call.is_bridged() || filled.is_some() || call.session().is_some_and(is_translated_session) {
             decided.derive_parameter_headers();
         }
         if decided.can_change_something() {
@@ -201,7 +201,9 @@ impl<'a> Decided<'a> {
 
     fn derive_parameter_headers(&mut self) {
         let definition = self.tool.as_ref().and_then(ToolInfo::definition);
-        if self.request.era == Era::Modern && self.request.method == Method::ToolsCall {
+        let is_translated = self.request.session.as_deref().is_some_and(is_translated_session);
+        let is_sent_as_modern = self.request.era == Era::Modern || is_translated;
+        if is_sent_as_modern && self.request.method == Method::ToolsCall {
             for (name, argument) in header_parameters(definition, &self.request) {
                 headers::derive_param(&mut Arc::make_mut(&mut self.request).headers, name, argument.as_ref());
             }

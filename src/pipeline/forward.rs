@@ -23,7 +23,7 @@ use super::route::Router;
 use super::services::Services;
 use crate::mcp::headers::Accepts;
 use crate::mcp::{Era, Method, Outcome, headers};
-use crate::message::{Event, Kind, Message, ReadError};
+use crate::message::{Event, Kind, Message};
 use crate::redact::Scope;
 use crate::signer::Signer;
 use crate::telemetry::{Counted, Metrics};
@@ -149,7 +149,7 @@ impl Relay<'_> {
             return Ok(arrived);
         }
         let message = match self.until(pin!(events.next())).await? {
-            Some(event) => event.map_err(broken)?.message.filter(|message| !message.is_empty()),
+            Some(event) => event.map_err(Failure::from)?.message.filter(|message| !message.is_empty()),
             None => None,
         };
         // Reading the end is what frees the connection.
@@ -193,7 +193,7 @@ impl Relay<'_> {
                 }
             };
             let Some(event) = self.until(pin!(next)).await? else { break };
-            let mut event = event.map_err(broken)?;
+            let mut event = event.map_err(Failure::from)?;
             let id = event_id(&event).map(|id| self.sign_event(id));
             match event.message.take() {
                 Some(message) if matches!(message.head().kind, Kind::Result | Kind::Error) => {
@@ -367,8 +367,4 @@ impl Relay<'_> {
 
 fn event_id(event: &Event) -> Option<&str> {
     event.frame.id().filter(|id| !id.is_empty())
-}
-
-fn broken(error: ReadError) -> Failure {
-    Failure::in_doubt(format!("its reply could not be read to the end: {error}"))
 }

@@ -12,6 +12,7 @@ use super::call::Call;
 use super::refusal::Refusal;
 use crate::config::Config;
 use crate::message::Spool;
+use crate::store::Store;
 use crate::upstream::{Failure, Link};
 
 pub struct Router(ArcSwap<Routes>);
@@ -67,15 +68,15 @@ impl Router {
 
 impl Routes {
     /// An upstream whose settings are as in `old` keeps its connections and children.
-    pub fn new(config: Config, old: Option<&Self>, spool: &Spool) -> anyhow::Result<Self> {
+    pub fn new(config: Config, old: Option<&Self>, spool: &Spool, store: &Store) -> anyhow::Result<Self> {
         let mut links = BTreeMap::new();
         for (name, upstream) in &config.upstreams {
             let unchanged = old.filter(|old| old.config.upstreams.get(name).is_some_and(|old| old.links_as(upstream)));
             let link = match unchanged.and_then(|old| old.links.get(name)) {
                 Some(link) => link.clone(),
-                None => {
-                    Arc::new(Link::new(upstream, spool).map_err(|problem| anyhow!("upstream `{name}`: {problem}"))?)
-                }
+                None => Arc::new(
+                    Link::new(upstream, spool, store).map_err(|problem| anyhow!("upstream `{name}`: {problem}"))?,
+                ),
             };
             links.insert(name.clone(), link);
         }

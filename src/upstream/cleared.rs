@@ -27,6 +27,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub session: Option<Arc<str>>,
     pub query: Option<Box<str>>,
+    /// The answer must be in this request's era, whatever the upstream speaks: its client has nothing to fall back to.
+    pub always_translate: bool,
 }
 
 impl Request {
@@ -37,11 +39,15 @@ impl Request {
 
     /// A copy that carries another message. The old one, which may be large, is not copied.
     pub fn with_message(&self, message: Message) -> Self {
+        self.with_parts(Some(message), self.headers.clone())
+    }
+
+    fn with_parts(&self, message: Option<Message>, headers: HeaderMap) -> Self {
         Self {
             identity: self.identity.clone(),
             upstream: self.upstream.clone(),
-            message: Some(message),
-            headers: self.headers.clone(),
+            message,
+            headers,
             session: self.session.clone(),
             query: self.query.clone(),
             ..*self
@@ -64,6 +70,28 @@ impl Cleared {
     /// Says whether the call is classed as a read and its server marks the tool read-only.
     pub(crate) fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
+    }
+
+    /// The same call in the other era's terms, or a message that it needs there, such as a handshake.
+    pub(super) fn translated(
+        &self,
+        method: Method,
+        era: Era,
+        message: Option<Message>,
+        headers: HeaderMap,
+        session: Option<Arc<str>>,
+    ) -> Self {
+        let request = Request { method, era, session, ..self.request.with_parts(message, headers) };
+        Self { request: Arc::new(request), read_only: self.read_only && method == self.request.method }
+    }
+
+    /// For a translation that outlasts the caller's future.
+    pub(super) fn share(&self) -> Self {
+        Self { request: self.request.clone(), ..*self }
+    }
+
+    pub(super) fn request(&self) -> &Request {
+        &self.request
     }
 
     pub fn verb(&self) -> http::Method {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 
-use crate::message::{Kind, Message};
+use crate::message::{Kind, Message, ReadError};
 use crate::redact::Masker;
 use crate::wire::json;
 use crate::{outbound, text};
@@ -75,6 +75,15 @@ impl From<outbound::Error> for Failure {
         match error {
             outbound::Error::Unsent(cause) => Self::unsent(cause),
             outbound::Error::InDoubt(cause) => Self::in_doubt(cause),
+        }
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        match error {
+            ReadError::Stopped(cause) => Self::in_doubt(cause),
+            error => Self::in_doubt(format!("its reply could not be read to the end: {error}")),
         }
     }
 }

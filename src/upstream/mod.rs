@@ -2,9 +2,11 @@
 //!
 //! Every transport answers in the shape of Streamable HTTP: a status, headers, and one message or a stream of them.
 
+mod carrier;
 mod cleared;
 mod cookies;
 mod duplex;
+mod era;
 mod failure;
 mod http;
 mod log;
@@ -16,79 +18,47 @@ mod stdio;
 
 use std::sync::Arc;
 
-use ::http::StatusCode;
-
+use self::carrier::Carrier;
 pub use self::cleared::{Cleared, Request};
 use self::duplex::{Duplex, Server};
+use self::era::Adapter;
+pub use self::era::is_translated_session;
 pub use self::failure::Failure;
 use self::http::Http;
 pub use self::response::{Events, Response};
-use self::sse::ConnectError;
 use crate::config::{Target, Transport, Upstream};
-use crate::mcp::{Method, code};
 use crate::message::Spool;
 use crate::redact::Masker;
+use crate::store::Store;
 
 /// The way to one upstream. It outlives a reload that leaves the upstream's settings alone.
-pub enum Link {
-    Http(Arc<Http>),
-    /// A child, or HTTP+SSE.
-    Duplex(Duplex),
-    /// Streamable HTTP, or HTTP+SSE for each session in which the server turns out to be that old.
-    Either(Arc<Http>, Duplex),
-}
+pub struct Link(Adapter);
 
 impl Link {
-    pub fn new(upstream: &Upstream, spool: &Spool) -> Result<Self, String> {
+    pub fn new(upstream: &Upstream, spool: &Spool, store: &Store) -> Result<Self, String> {
         let duplex = |server| Duplex::new(upstream, server, spool);
-        let remote = match &upstream.target {
-            Target::Remote(remote) => remote,
-            Target::Program(program) => return Ok(Self::Duplex(duplex(Server::Program(program.clone())))),
+        let carrier = match &upstream.target {
+            Target::Program(program) => Carrier::Duplex(duplex(Server::Program(program.clone()))),
+            Target::Remote(remote) => {
+                let http = Arc::new(Http::new(remote, spool)?);
+                match remote.transport {
+                    Transport::Http => Carrier::Http(http),
+                    Transport::Sse => Carrier::Duplex(duplex(Server::Sse(http))),
+                    Transport::Auto => Carrier::Either(http.clone(), duplex(Server::Sse(http))),
+                }
+            }
         };
-        let http = Arc::new(Http::new(remote, spool)?);
-        Ok(match remote.transport {
-            Transport::Http => Self::Http(http),
-            Transport::Sse => Self::Duplex(duplex(Server::Sse(http))),
-            Transport::Auto => Self::Either(http.clone(), duplex(Server::Sse(http))),
-        })
+        Ok(Self(Adapter::new(carrier, spool, store)))
     }
 
-    /// Sends the message. It goes again only if the upstream can't have acted on it, or if it is idempotent.
-    ///
-    /// The rarer ways are boxed, so that the future of an HTTP call stays small.
-    pub async fn send(&self, cleared: Cleared, masker: &Masker) -> Result<Response, Failure> {
-        match self {
-            Self::Either(http, sse) if cleared.method() == Method::Initialize => {
-                Box::pin(detect(http, sse, &cleared, masker)).await
-            }
-            Self::Either(_, sse) if Duplex::minted(&cleared) => Box::pin(sse.send(&cleared, masker)).await,
-            Self::Http(http) | Self::Either(http, _) => http.send(&cleared, masker).await,
-            Self::Duplex(duplex) => Box::pin(duplex.send(&cleared, masker)).await,
-        }
+    /// Sends the message, translated if the upstream lacks its era. It goes again only if the upstream can't have
+    /// acted on it, or if it is idempotent.
+    pub fn send(&self, cleared: Cleared, masker: &Masker) -> impl Future<Output = Result<Response, Failure>> {
+        self.0.send(cleared, masker)
     }
 
     /// Ends whatever the link keeps running, before the process exits.
     pub async fn close(&self) {
-        match self {
-            Self::Http(_) => {}
-            Self::Duplex(duplex) | Self::Either(_, duplex) => duplex.close().await,
-        }
+        self.0.close().await;
     }
-}
-
-/// Tries HTTP+SSE on a server that turns `initialize` away as only such a server would.
-async fn detect(http: &Http, sse: &Duplex, initialize: &Cleared, masker: &Masker) -> Result<Response, Failure> {
-    let mut response = http.send(initialize, masker).await?;
-    if !matches!(response.status, StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED) {
-        return Ok(response);
-    }
-    let said = response.events.next().await.and_then(|event| event.ok()?.message);
-    let modern = [code::UNSUPPORTED_VERSION, code::HEADER_MISMATCH, code::NO_SUCH_METHOD];
-    if !said.as_ref().and_then(|said| said.head().code).is_some_and(|code| modern.contains(&code)) {
-        match sse.initialize(initialize, masker).await {
-            Err(ConnectError::NoStream(_)) => {}
-            outcome => return Ok(outcome?),
-        }
-    }
-    Ok(Response { events: Events::One(said), ..response })
 }

@@ -6,6 +6,7 @@ pub mod harness;
 
 mod audit;
 mod console;
+mod eras;
 mod gateway;
 mod laptop;
 mod layout;
