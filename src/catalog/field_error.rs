@@ -6,7 +6,8 @@ use std::fmt;
 use jsonschema::ValidationError;
 use jsonschema::error::{TypeKind, ValidationErrorKind as Kind};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
+use smallvec::SmallVec;
 
 use super::meter::{Exhausted, Meter};
 use super::rewrite::OR_NOT_ASCII;
@@ -66,7 +67,8 @@ impl fmt::Display for FieldError {
 
 pub(super) fn check(schema: Option<&Schema>, root: &Field<'_>, arguments: Node<'_>) -> Vec<FieldError> {
     let mut errors = Vec::new();
-    let cased = Meter::run(arguments, 1, |meter| find_wrong_case(root, arguments, meter, &mut errors));
+    let cased =
+        Meter::run(arguments, 1, |meter| find_wrong_case(&Declared::of(root.clone()), arguments, meter, &mut errors));
     let mut report = Report { root, arguments, errors: &mut errors, looked_at: 0 };
     match cased.and_then(|()| schema.map_or(Ok(false), |schema| schema.rejects(arguments))) {
         Ok(false) => {}
@@ -86,18 +88,19 @@ pub(super) fn check(schema: Option<&Schema>, root: &Field<'_>, arguments: Node<'
 }
 
 /// Paths are built on the way back out, so that arguments with no fault cost no allocation.
-fn find_wrong_case(field: &Field<'_>, value: Node<'_>, meter: &Meter, errors: &mut Vec<FieldError>) {
-    let descend = |field: &Field<'_>, value, step: &dyn Fn() -> String, errors: &mut Vec<FieldError>| {
+fn find_wrong_case(declared: &Declared<'_>, value: Node<'_>, meter: &Meter, errors: &mut Vec<FieldError>) {
+    let descend = |inner: &Declared<'_>, value, step: &dyn Fn() -> String, errors: &mut Vec<FieldError>| {
         let before = errors.len();
-        find_wrong_case(field, value, meter, errors);
+        find_wrong_case(inner, value, meter, errors);
         errors.iter_mut().skip(before).for_each(|error| error.field = join(&step(), &error.field));
     };
+    let Declared { field, members } = declared;
     if !field.is_declared() {
         return;
     }
     for (key, member) in value.members() {
-        meter.spend(field.keyword("properties").count());
-        if !field.declares(&key)
+        meter.spend(members.len());
+        if !members.iter().any(|members| members.contains_key(&*key))
             && errors.len() < MAX_FIELD_ERRORS
             && let Some(declared) =
                 field.names().inspect(|_| meter.read(key.len() / 8)).find(|name| same_ignoring_case(name, &key))
@@ -110,10 +113,10 @@ fn find_wrong_case(field: &Field<'_>, value: Node<'_>, meter: &Meter, errors: &m
                 nearest: Some(declared.to_owned()),
             });
         } else if member.size() > 1 {
-            descend(&field.member(&key), member, &|| join("", &key), errors);
+            descend(&Declared::of(field.member(&key)), member, &|| join("", &key), errors);
         }
     }
-    let item = LazyCell::new(|| field.item());
+    let item = LazyCell::new(|| Declared::of(field.item()));
     for (at, value) in value.items().enumerate().filter(|(_, value)| value.size() > 1) {
         descend(&item, value, &|| format!("[{at}]"), errors);
     }
@@ -294,5 +297,18 @@ fn describe(value: Node<'_>) -> String {
         (Type::String, None) => format!("string of {} characters", value.as_str().unwrap_or_default().chars().count()),
         (Type::Array, _) => format!("array of {} items", value.items().count()),
         (Type::Object, _) => format!("object with {} fields", value.members().count()),
+    }
+}
+
+/// A place with its `properties` looked up, once for all the items of a list.
+struct Declared<'a> {
+    field: Field<'a>,
+    members: SmallVec<[&'a Map<String, Value>; 2]>,
+}
+
+impl<'a> Declared<'a> {
+    fn of(field: Field<'a>) -> Self {
+        let members = field.keyword("properties").filter_map(Value::as_object).collect();
+        Self { field, members }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::simulator::Simulated;
 use super::{History, List, Policy, Request, Simulator, Target, Verdict};
 use crate::catalog::Tool;
-use crate::principal::Caller;
+use crate::principal::{Caller, Claims};
 use crate::units::{Span, Time, later};
 
 /// Monday 2027-01-04 at noon UTC, so that a case means the same on any day.
@@ -23,7 +23,7 @@ pub struct TestFile {
     pub policy: Option<PathBuf>,
     /// A saved tool list.
     pub tools_file: Option<PathBuf>,
-    /// Definitions as in `tools/list`. A tool with none is classed by its name and has no schema.
+    /// Definitions as in `tools/list`. One may name its `upstream`. A tool with none is classed by its name.
     #[serde(default)]
     pub tools: Vec<Value>,
     pub cases: Vec<Case>,
@@ -47,6 +47,10 @@ struct Step {
     args: Map<String, Value>,
     key: Option<String>,
     groups: List<String>,
+    owner: Option<String>,
+    plan: Option<String>,
+    scopes: List<String>,
+    claims: Map<String, Value>,
     at: Option<Time>,
     wait: Option<Span>,
     times: Option<NonZeroU16>,
@@ -74,8 +78,7 @@ impl TryFrom<Step> for Case {
 
     fn try_from(step: Step) -> Result<Self, Self::Error> {
         let targets = [&step.tool, &step.resource, &step.prompt, &step.method].into_iter().flatten().count();
-        let only_names =
-            step.args.is_empty() && step.key.is_none() && step.groups.is_empty() && step.upstream.is_none();
+        let only_names = step.args.is_empty() && step.caller() == Step::default().caller() && step.upstream.is_none();
         let untimed = step.at.is_none() && step.wait.is_none() && step.times.is_none() && !step.fails;
         let expects = step.expect.is_some() || step.rule.is_some() || step.sends.is_some();
         match step.steps.is_empty() {
@@ -90,6 +93,20 @@ impl TryFrom<Step> for Case {
             }
             false if step.steps.iter().any(|inner| !inner.0.steps.is_empty()) => Err("`steps` can't be nested"),
             _ => Ok(Self(step)),
+        }
+    }
+}
+
+impl Step {
+    fn caller(&self) -> Caller {
+        let agent = Caller::agent(self.key.as_deref().unwrap_or("agent"));
+        Caller {
+            groups: self.groups.to_vec(),
+            owner: self.owner.clone(),
+            plan: self.plan.clone().unwrap_or_else(|| agent.plan.clone()),
+            scopes: self.scopes.to_vec(),
+            claims: Claims::new(self.claims.clone()),
+            ..agent
         }
     }
 }
@@ -131,8 +148,10 @@ impl Trial<'_> {
             (upstream, _) => (upstream.as_deref().unwrap_or(self.upstream), written),
         };
         let bare = Tool::parse(&json!({ "name": name }).to_string());
-        let tool = defined(name).or(bare.as_ref());
-        let caller = &Caller { groups: step.groups.to_vec(), ..Caller::agent(step.key.as_deref().unwrap_or("agent")) };
+        let is_meant =
+            |tool: &&Tool| tool.name == name && tool.definition["upstream"].as_str().is_none_or(|of| of == upstream);
+        let tool = self.tools.iter().find(is_meant).or(bare.as_ref());
+        let caller = &step.caller();
         let target = match (&step.resource, &step.prompt, &step.method) {
             (Some(uri), ..) => self.policy.resource_target(upstream, uri, caller, self.tools),
             (_, Some(name), _) => Target::Prompt(name),

@@ -25,7 +25,7 @@ mod step_up;
 mod usable;
 mod written;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 pub use automatic::Packs;
@@ -59,6 +59,7 @@ pub struct Policy {
     hides_any: bool,
     denies_any_tool: bool,
     recalls_any: bool,
+    claims_read: Vec<String>,
     index: Index,
 }
 
@@ -83,7 +84,18 @@ impl Policy {
         let recalls_any = rules.iter().any(|rule| rule.recalls().next().is_some());
         let denies_any_tool = Class::ALL.into_iter().any(|class| default.action(class) == Action::Deny)
             || rules.iter().any(|rule| !rule.shadow && rule.is_on_tools() && rule.effect() == Some(Action::Deny));
-        Ok(Self { default, classify, rules, hides_any, denies_any_tool, recalls_any, index: Index::default() })
+        let claims: BTreeSet<_> = rules.iter().flat_map(Rule::expressions).flat_map(Expression::claims).collect();
+        let claims_read = claims.into_iter().cloned().collect();
+        Ok(Self {
+            default,
+            classify,
+            rules,
+            hides_any,
+            denies_any_tool,
+            recalls_any,
+            claims_read,
+            index: Index::default(),
+        })
     }
 
     pub fn rules(&self) -> &[Rule] {
@@ -126,6 +138,11 @@ impl Policy {
     /// Whether any rule looks at a caller's groups.
     pub fn reads_groups(&self) -> bool {
         self.rules.iter().any(Rule::reads_groups)
+    }
+
+    /// The names of the claims that any rule reads from a caller's token.
+    pub fn claims_read(&self) -> &[String] {
+        &self.claims_read
     }
 
     pub fn captures_any(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Rules that are valid but probably not what was meant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::condition::Step;
 use super::{Action, Policy, Rule, ToolPattern};
@@ -24,6 +24,12 @@ impl Policy {
             found.extend(oddity(rule).map(str::to_owned));
             warnings.extend(found.into_iter().map(|warning| format!("rule `{}` {warning}", rule.name)));
         }
+        warnings.extend(
+            known
+                .idle_packs()
+                .into_iter()
+                .map(|pack| format!("{pack} is included, but no rule of it matches a known tool")),
+        );
         let unmatched = self.classify.patterns().filter_map(|(_, pattern)| known.unmatched(pattern, |_| true));
         warnings.extend(unmatched.map(|warning| format!("`classify` {warning}")));
         for (upstream, tool) in known.tools() {
@@ -62,6 +68,15 @@ impl Known<'_> {
         self.catalogs
             .iter()
             .flat_map(|(upstream, tools)| tools.unwrap_or_default().iter().map(|tool| (*upstream, tool)))
+    }
+
+    fn idle_packs(&self) -> BTreeSet<&str> {
+        let is_all_known = !self.catalogs.is_empty() && self.catalogs.values().all(Option::is_some);
+        let included =
+            || self.policy.rules.iter().filter(|rule| is_all_known && rule.is_from_pack() && rule.automatic.is_none());
+        let is_used = |rule: &&Rule| self.tools().any(|(upstream, tool)| rule.names_tool(upstream, &tool.name));
+        let used: BTreeSet<_> = included().filter(is_used).filter_map(|rule| rule.origin.as_deref()).collect();
+        included().filter_map(|rule| rule.origin.as_deref()).filter(|pack| !used.contains(pack)).collect()
     }
 
     fn unmatched_selectors(&self, rule: &Rule) -> Vec<String> {

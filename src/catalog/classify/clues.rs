@@ -51,8 +51,21 @@ pub(super) fn guess(tool: &Tool, name: &Name, description: &str) -> Option<Findi
     let arguments: Vec<_> = tool.arguments().names().take(100).flat_map(words::split).collect();
     let takes = |list: &str| arguments.iter().find(|word| stem_among(word, list));
     let said = words::split(text::head(description, 300));
-    if name.words.iter().any(|word| is_alarming(word)) || sounds_grave(description) || takes(PAYLOADS).is_some() {
+    if name.words.iter().any(|word| is_alarming(word)) || takes(PAYLOADS).is_some() {
         return None;
+    }
+    if sounds_grave(description) {
+        // After a sentence that only reads, "use it to make plans" is advice. It is too little doubt to ask about.
+        let (sentence, _) = description.split_once(['.', '\n'])?;
+        let is_lasting = |word: &String| {
+            words::stems(word).any(|stem| verb(&stem) >= Some(Verb::Edits) && stem != "use" || among(&stem, ALARMS))
+                || stem_among(word, vocabulary::OUTWARD)
+                || stem_among(word, vocabulary::ACCESS)
+        };
+        let is_mild = warning(description).is_none() && !said.iter().any(is_lasting);
+        let (class, reason) = guess(tool, name, sentence).filter(|_| is_mild)?;
+        return (class == Class::Read)
+            .then(|| (Class::Write, format!("{reason}, and later tells of making something")));
     }
     let opening = Name::first_words(description);
     let lead = |list: &str| opening.first().into_iter().chain(&name.words).find(|word| stem_among(word, list));

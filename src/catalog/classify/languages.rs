@@ -38,7 +38,11 @@ pub(super) fn verb(name: &[String], description: &str) -> Option<(&'static str, 
     let (reads, writes) = (find(READS), find(WRITES));
     let outward = find(OUTWARD).filter(|_| writes.is_some() || reads.is_none());
     let with = |class| move |word| (word, class);
-    let acts = |entry: &&str| said.iter().any(|word| has(word, entry) && !is_what_is_read(word, entry));
+    let acts = |entry: &&str| {
+        said.iter().any(|word| {
+            has(word, entry) && !is_what_is_read(word, entry) && !(reads.is_some() && says_how_fresh(word, entry))
+        })
+    };
     let graver = IRREVERSIBLE.split_whitespace().find(acts).or(outward).map(with(Class::Irreversible));
     graver.or(writes.map(with(Class::Write))).or(reads.map(with(Class::Read)))
 }
@@ -54,6 +58,12 @@ fn is_what_is_read(clause: &str, verb: &str) -> bool {
     let before = clause.rsplit_once(verb).map_or("", |(before, _)| before);
     ["获取", "查询", "搜索", "查看", "列出"].iter().any(|read| before.contains(read))
         && !before.contains(['并', '和', '或', '后', '再', '及', '且', '与'])
+}
+
+/// "Updated live" and "updated daily" describe what is read.
+fn says_how_fresh(clause: &str, verb: &str) -> bool {
+    let before = clause.rsplit_once(verb).map_or("", |(before, _)| before);
+    verb == "更新" && ["实时", "每日", "每天", "最近", "最新", "最后", "定期"].iter().any(|when| before.ends_with(when))
 }
 
 fn sentence(description: &str) -> &str {

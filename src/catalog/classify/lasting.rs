@@ -16,18 +16,14 @@ const LIVE: &str = "service function lambda cluster instance server machine vm p
 const PROVISIONED: &str = "database bucket app application site website stack environment user account tenant
     article poll alert checkout recipient";
 
-/// Arguments that carry the whole of a thing, so that an edit replaces what was there.
-const CONTENTS: &str = "content body html markdown code script source prompt template text value data document vector
-    manifest spec definition config patch";
-
 /// Things whose edits are small, and are made again as easily.
 const SMALL: &str = "task subtask todo status state label tag title name preference property setting";
 
 /// Arguments that guard a change, reach people, carry a secret or run code later.
-const GRAVE_ARGUMENTS: &str = "confirm confirmation cc phone password secret cron runtime dockerfile";
+const GRAVE_ARGUMENTS: &str = "confirm confirmation cc phone password role permission cron runtime dockerfile";
 
 /// Starts of words, and phrases, with which a description tells of something that lasts.
-const ADMISSIONS: [&str; 22] = [
+const ADMISSIONS: [&str; 24] = [
     " publish",
     " deploy",
     " provision",
@@ -39,7 +35,9 @@ const ADMISSIONS: [&str; 22] = [
     " sends ",
     " notif",
     " execut",
-    " purchas",
+    " grant",
+    " invit",
+    " access to",
     " paid ",
     " credits",
     " billed",
@@ -66,9 +64,19 @@ pub(super) fn sign(tool: &Tool, name: &Name, description: &str) -> Option<String
     if let Some(object) = object.filter(is_live).or_else(|| names("dns production wallet")) {
         return Some(format!("it changes `{object}`, which may be running or billed"));
     }
-    let edits = verb == Some(Verb::Edits) && !among(word, "save write");
-    if let Some(argument) = takes(CONTENTS).filter(|_| edits && names(SMALL).or(names(vocabulary::TRACKED)).is_none()) {
-        return Some(format!("the name says `{word}`, and `{argument}` replaces what is there"));
+    let opening = Name::first_words(description);
+    let is_small = |word: &String| stem_among(word, SMALL) || stem_among(word, vocabulary::TRACKED);
+    let replaces = among(word, "update edit modify patch upsert amend configure")
+        || word == "set" && takes("value content").is_some();
+    if replaces && !name.words.iter().chain(opening.iter().take(4)).any(is_small) {
+        return Some(format!("the name says `{word}`, so what was there is replaced"));
+    }
+    if among(word, "schedule register subscribe unsubscribe") {
+        return Some(format!("the name says `{word}`, so others will act on it"));
+    }
+    // Tools that only work something out have these verbs too, with examples of every kind in their descriptions.
+    if among(word, "generate convert") && !clues::admits(description, " credits") {
+        return None;
     }
     if word == "upload" && takes("path").is_some() {
         return Some("it sends a local file away".into());

@@ -40,7 +40,9 @@ impl<'t> Purpose<'t> {
                 .then(|| (Class::Write, "annotated as not read-only".into())),
         ];
         let found = findings.into_iter().flatten().fold(self.first.clone(), graver);
-        let sign = (found.0 == Class::Write).then(|| lasting::sign(self.tool, &self.name, &self.description)).flatten();
+        let sign = (found.0 == Class::Write && self.first.0 == Class::Write)
+            .then(|| lasting::sign(self.tool, &self.name, &self.description))
+            .flatten();
         sign.map_or(found, |reason| (Class::Irreversible, reason))
     }
 

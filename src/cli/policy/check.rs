@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use crate::cli::{Context, Listed, output};
 use crate::config::Overrides;
 use crate::policy::Catalogs;
+use crate::wrap::{self, OwnFiles};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,14 +21,17 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let source = context.source(Overrides { upstream: args.listed.target.upstream(), ..Overrides::default() });
-    let file = context.file().display();
-    anyhow::ensure!(source.path.is_some(), "there is no {file} here; name a config with -c, or run `tidegate init`");
-    let config = source.load()?;
+    let of_user = wrap::user_folder().as_deref().and_then(wrap::user_policy).filter(|_| source.path.is_none());
+    let file = of_user.as_deref().unwrap_or(context.file()).display();
+    let is_there = source.path.is_some() || of_user.is_some();
+    anyhow::ensure!(is_there, "there is no {file} here; name a config with -c, or run `tidegate init`");
+    let config = if of_user.is_some() { OwnFiles::config_under_run(source.clone(), None)? } else { source.load()? };
     source.check_listeners(&config.file)?;
 
     let saved = !args.listed.file.is_empty();
     let mut warnings = Vec::new();
     match config.require_upstreams() {
+        _ if of_user.is_some() => {}
         Err(gap) if args.offline || saved => warnings.push(gap.to_string()),
         fit => fit?,
     }

@@ -2,17 +2,18 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use serde::Serialize;
 
 use super::tools;
 use crate::admin::{Action, Reply};
 use crate::analysis::explain::{self, Explanation, Question};
+use crate::audit::{CallId, Log};
 use crate::catalog::Tool;
 use crate::cli::state::Operator;
 use crate::cli::{Context, Listed, output};
 use crate::policy::Policy;
-use crate::principal::Caller;
+use crate::principal::{Caller, Claims};
 use crate::text;
 use crate::units::Time;
 use crate::wrap::{self, OwnFiles};
@@ -22,6 +23,7 @@ use crate::wrap::{self, OwnFiles};
 #[command(mut_arg("file", |file| file.num_args(1)))]
 pub struct Args {
     /// A tool's name, or `upstream/tool`
+    #[arg(default_value = "", hide_default_value = true, required_unless_present = "id")]
     tool: String,
     /// The arguments, as a JSON object
     #[arg(value_name = "ARGS", default_value = "{}", value_parser = arguments)]
@@ -29,6 +31,15 @@ pub struct Args {
     /// Judge for this key, with its owner, plan and groups if it exists
     #[arg(long)]
     key: Option<String>,
+    /// Judge for a caller who belongs to this person
+    #[arg(long, value_name = "PERSON")]
+    owner: Option<String>,
+    /// Judge for a caller whose token has these claims, as a JSON object
+    #[arg(long, value_name = "JSON", value_parser = arguments)]
+    claims: Option<String>,
+    /// Judge this call from the log by today's policy, with the time, owner, groups and plan that were recorded
+    #[arg(long, value_name = "CALL", conflicts_with_all = ["tool", "key"])]
+    id: Option<CallId>,
     /// Judge for a caller in this group
     #[arg(long = "group", value_name = "GROUP")]
     groups: Vec<String>,
@@ -68,8 +79,12 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
     let mut source = args.listed.source(context);
     source.overrides.laptop = false;
     let served = source.load()?;
-    if let Some((upstream, tool)) =
-        args.tool.clone().split_once('/').filter(|(name, _)| served.upstreams.contains_key(*name))
+    let is_wrapped = tools::are_remembered(&args.listed, &served);
+    let mut named = None;
+    if let Some(id) = args.id {
+        named = Some(take_recorded(&mut args, id, context).await?);
+    } else if let Some((upstream, tool)) =
+        args.tool.clone().split_once('/').filter(|(name, _)| is_wrapped || served.upstreams.contains_key(*name))
     {
         (args.listed.target.name, args.tool) = (Some(upstream.to_owned()), tool.to_owned());
     }
@@ -79,8 +94,11 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
         source.path = context.named_file().map(Into::into);
     }
     let under_run = |upstream| OwnFiles::config_under_run(source.clone(), upstream);
-    let caller = caller(&args, context).await?;
-    let user = if args.key.is_some() { caller.clone() } else { Caller { groups: args.groups.clone(), ..wrap::user() } };
+    if let Some(key) = &args.key {
+        named = Some(of_key(key, context).await?);
+    }
+    let caller = with_flags(named.clone().unwrap_or_else(|| Caller::agent("agent")), &args)?;
+    let user = with_flags(named.unwrap_or_else(wrap::user), &args)?;
     let (upstream, tool) = if is_run {
         find(&args, &under_run(None)?.policy, &user, context).await?
     } else {
@@ -110,17 +128,42 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
     Ok(ExitCode::SUCCESS)
 }
 
-async fn caller(args: &Args, context: &Context) -> anyhow::Result<Caller> {
-    let mut caller = Caller::agent(args.key.as_deref().unwrap_or("agent"));
-    if args.key.is_some()
-        && let Reply::Keys(keys) = Operator::open(context).await?.perform(Action::ListKeys).await?
-    {
-        match keys.into_iter().find(|key| key.name == caller.key) {
-            Some(key) => caller = Caller { owner: key.owner, groups: key.groups, plan: key.plan, ..caller },
-            None => output::note(format!("note: there is no key named {}; judging by its name alone", caller.key)),
-        }
+/// Puts the recorded call into `args`, and gives its caller.
+async fn take_recorded(args: &mut Args, id: CallId, context: &Context) -> anyhow::Result<Caller> {
+    let row = Log::new(context.state()?, context.store().await?).call(id).await?;
+    let row = row.with_context(|| format!("the log has no call {id}; `tidegate log` shows the ids"))?;
+    ensure!(row.method == "tools/call" && !row.quoted, "{id} is not a readable call of a tool");
+    if let Some(how) = row.altered() {
+        output::note(format!("note: the log has its arguments {how}, so the decision on the whole ones may differ"));
     }
+    let caller = if row.plan.is_some() {
+        row.caller()
+    } else {
+        output::note("note: the record names no groups or plan; judging by the key as it is now");
+        of_key(&row.key, context).await?
+    };
+    args.run |= row.key.starts_with("user:");
+    (args.arguments, args.at) = (row.arguments_text().to_owned(), args.at.or(Some(row.time)));
+    (args.listed.target.name, args.tool) = (Some(row.upstream), row.tool.unwrap_or_default());
+    Ok(caller)
+}
+
+async fn of_key(name: &str, context: &Context) -> anyhow::Result<Caller> {
+    if let Reply::Keys(keys) = Operator::open(context).await?.perform(Action::ListKeys).await?
+        && let Some(key) = keys.into_iter().find(|key| key.name == name)
+    {
+        return Ok(Caller { owner: key.owner, groups: key.groups, plan: key.plan, ..Caller::agent(name) });
+    }
+    output::note(format!("note: there is no key named {}; judging by its name alone", text::visible(name)));
+    Ok(Caller::agent(name))
+}
+
+fn with_flags(mut caller: Caller, args: &Args) -> anyhow::Result<Caller> {
     caller.groups.extend(args.groups.iter().cloned());
+    caller.owner = args.owner.clone().or(caller.owner);
+    if let Some(claims) = &args.claims {
+        caller.claims = Claims::new(serde_json::from_str(claims)?);
+    }
     Ok(caller)
 }
 

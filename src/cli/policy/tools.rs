@@ -1,6 +1,6 @@
 //! `tidegate tools`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,6 +8,7 @@ use super::row::Row;
 use super::{accept, score};
 use crate::catalog::Tool;
 use crate::cli::{Context, Listed, output};
+use crate::config::{Config, Upstream};
 use crate::tools::pins::{self, Pin, PinState};
 
 #[derive(clap::Args)]
@@ -57,11 +58,22 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     Ok(status)
 }
 
-/// As [`Listed::lists`], but one saved list stands for the config's only upstream, so that its rules apply.
+/// As [`Listed::lists`], but one saved list stands for the config's only upstream, so that its rules apply. With
+/// no upstream to ask, the lists are those that the store remembers, as of the servers that `wrap` put behind `run`.
 pub(super) async fn lists(
     listed: &Listed,
     context: &Context,
 ) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
+    if are_remembered(listed, context.config()?) {
+        let mut remembered: BTreeMap<String, BTreeMap<String, Tool>> = BTreeMap::new();
+        for pin in remembered_pins(listed.target.name.as_deref(), context).await?.into_iter().filter(|pin| pin.listed) {
+            let tools = remembered.entry(Upstream::name_in(&pin.upstream).to_owned()).or_default();
+            tools.extend(Tool::parse(&pin.definition).map(|tool| (pin.name, tool)));
+        }
+        if !remembered.is_empty() {
+            return Ok(remembered.into_iter().map(|(name, tools)| (name, Ok(tools.into_values().collect()))).collect());
+        }
+    }
     let mut lists = listed.lists(context).await?;
     if let ([(name, _)], [_], None) = (lists.as_mut_slice(), listed.file.as_slice(), &listed.target.name)
         && let Some(sole) = context.config()?.sole_upstream()
@@ -71,18 +83,30 @@ pub(super) async fn lists(
     Ok(lists)
 }
 
+/// Whether neither the command line nor the config says where tools come from.
+pub(super) fn are_remembered(listed: &Listed, config: &Config) -> bool {
+    listed.file.is_empty() && listed.target.upstream().is_none() && config.upstreams.is_empty()
+}
+
+/// Oldest first, since one name can have stood for several commands.
+async fn remembered_pins(upstream: Option<&str>, context: &Context) -> anyhow::Result<Vec<Pin>> {
+    let mut pins = pins::list(context.store().await?, None).await?;
+    pins.retain(|pin| upstream.is_none_or(|name| name == Upstream::name_in(&pin.upstream)));
+    pins.sort_by_key(|pin| pin.changed);
+    Ok(pins)
+}
+
 /// What the store remembers of a live upstream's tools, by name.
 pub(super) async fn pins(listed: &Listed, upstream: &str, context: &Context) -> anyhow::Result<HashMap<String, Pin>> {
     if !listed.file.is_empty() {
         return Ok(HashMap::new());
     }
     let config = listed.source(context).load()?;
-    let identity = config.upstreams.get(upstream).map_or(upstream, |upstream| &upstream.identity);
-    Ok(pins::list(context.store().await?, Some(identity))
-        .await?
-        .into_iter()
-        .map(|pin| (pin.name.clone(), pin))
-        .collect())
+    let pins = match config.upstreams.get(upstream) {
+        Some(upstream) => pins::list(context.store().await?, Some(&upstream.identity)).await?,
+        None => remembered_pins(Some(upstream), context).await?,
+    };
+    Ok(pins.into_iter().map(|pin| (pin.name.clone(), pin)).collect())
 }
 
 fn print(rows: &[Row]) -> std::io::Result<()> {

@@ -22,7 +22,7 @@ use crate::wire::strict::Node;
 
 /// The call's class and the reason for it, if that is lower than the tool's. `disk` is given only for a local child.
 pub fn of_call(tool: &Tool, arguments: Node<'_>, disk: Option<&dyn Disk>) -> Option<Finding> {
-    if tool.class() == Class::Read {
+    if *tool.call_classes().start() == tool.class() {
         return None;
     }
     let purpose = Purpose::of(tool);

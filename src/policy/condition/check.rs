@@ -63,6 +63,7 @@ impl<'p> Checker<'p> {
             Node::Fact(Fact::Groups | Fact::Scopes) => self.of_the_call(LIST),
             Node::Fact(Fact::Now) => self.of_the_call(TIME),
             Node::Fact(_) => self.of_the_call(TEXT),
+            Node::Claim { .. } => self.of_the_call(JSON.or(ABSENT)),
             Node::CalledRecently(_) => self.of_the_call(BOOL),
             Node::Variable(at) => {
                 self.outermost_read = self.outermost_read.min(at + 1);

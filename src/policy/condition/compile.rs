@@ -19,6 +19,10 @@ use crate::wire::strict::Document;
 const MAX_SOURCE_BYTES: usize = 8_192;
 const MAX_NESTING: u16 = 32;
 
+const CLAIMS: &str = "caller.claims";
+/// The log keeps only the claims that rules read, so each must be named.
+const UNNAMED_CLAIM: &str = r#"name one claim, as in caller.claims.department, caller.claims["https://example.com/roles"] or has(caller.claims.hd)"#;
+
 const FACTS: [(&str, Fact); 10] = [
     ("caller.key", Fact::Key),
     ("caller.owner", Fact::Owner),
@@ -77,8 +81,8 @@ pub(super) fn compile(source: &str) -> Result<Program, String> {
     })?;
     let mut compiler = Compiler::default();
     let (root, _) = compiler.node(&parsed)?;
-    let Compiler { reads_arguments, facts, texts, guarded, paths, recalls, .. } = compiler;
-    Ok(Program { source: source.to_owned(), root, reads_arguments, facts, texts, guarded, paths, recalls })
+    let Compiler { reads_arguments, facts, claims, texts, guarded, paths, recalls, .. } = compiler;
+    Ok(Program { source: source.to_owned(), root, reads_arguments, facts, claims, texts, guarded, paths, recalls })
 }
 
 type Compiled = Result<(Node, Origin), String>;
@@ -88,6 +92,7 @@ struct Compiler {
     variables: Vec<(String, Origin)>,
     reads_arguments: bool,
     facts: Vec<Fact>,
+    claims: Vec<String>,
     texts: Vec<String>,
     guarded: bool,
     paths: Vec<Vec<Step>>,
@@ -172,8 +177,11 @@ impl Compiler {
             self.reads_arguments = true;
             return Ok((Node::Arguments, Origin::At(Vec::new())));
         }
+        if name == CLAIMS {
+            return Err(UNNAMED_CLAIM.into());
+        }
         let fact = FACTS.iter().find(|(known, _)| *known == name).ok_or_else(|| {
-            let known = FACTS.map(|(known, _)| known).join(", ");
+            let known = FACTS.map(|(known, _)| known).join(", ") + ", caller.claims.NAME";
             format!("`{name}` is unknown; write args.NAME for an argument, \"quotes\" around text, or one of {known}")
         })?;
         self.reads_arguments |= fact.1 == Fact::CallClass;
@@ -193,6 +201,11 @@ impl Compiler {
     }
 
     fn select(&mut self, from: &IdedExpr, key: Node, optional: bool) -> Compiled {
+        if self.global_name(from).is_some_and(|name| name == CLAIMS) {
+            let Node::Text(name) = key else { return Err(UNNAMED_CLAIM.into()) };
+            self.claims.push(name.clone());
+            return Ok((Node::Claim { name, optional }, Origin::Ours));
+        }
         self.guarded |= optional;
         let (from, origin) = self.node(from)?;
         let origin = self.step(&origin, step_for(&key));

@@ -114,6 +114,14 @@ impl<'a, 'c> Run<'a, 'c> {
                 return Ok(fact_of(self.this_call()?, Fact::Scopes));
             }
             Node::Fact(fact) => return Ok(fact_of(self.call()?, *fact)),
+            Node::Claim { name, optional } => {
+                // A claim that is null counts as missing, as it does in the log.
+                return match self.call()?.caller.claims.get(name).filter(|claim| !claim.is_null()) {
+                    Some(claim) => Val::of_value(claim),
+                    None if *optional => Ok(Val::Absent),
+                    None => Err(format!("the caller has no claim `{name}`")),
+                };
+            }
             Node::Variable(at) => return self.paid(self.variables[*at].clone()),
             Node::Bind(pair) => {
                 let value = self.eval(&pair[0]);

@@ -61,6 +61,10 @@ impl Expression {
         if self.0.facts.contains(&Fact::Scopes) { &self.0.texts[..] } else { &[] }
     }
 
+    pub(super) fn claims(&self) -> &[String] {
+        &self.0.claims
+    }
+
     pub(super) fn reads_groups(&self) -> bool {
         self.0.facts.contains(&Fact::Groups)
     }
@@ -68,7 +72,7 @@ impl Expression {
     pub(super) fn reads_caller(&self) -> bool {
         let is_of_caller =
             |fact: &Fact| !matches!(fact, Fact::Name | Fact::Class | Fact::CallClass | Fact::Upstream | Fact::Now);
-        !self.0.recalls.is_empty() || self.0.facts.iter().any(is_of_caller)
+        !self.0.recalls.is_empty() || !self.0.claims.is_empty() || self.0.facts.iter().any(is_of_caller)
     }
 
     pub(super) fn may_be_a_number(&self) -> bool {

@@ -16,6 +16,8 @@ pub(super) struct Program {
     pub root: Node,
     pub reads_arguments: bool,
     pub facts: Vec<Fact>,
+    /// The names of the token's claims that it reads.
+    pub claims: Vec<String>,
     /// The strings that are written in it.
     pub texts: Vec<String>,
     /// Whether it ever tests for an argument before reading it.
@@ -41,6 +43,10 @@ pub(super) enum Node {
     Map(Vec<[Node; 2]>),
     Arguments,
     Fact(Fact),
+    Claim {
+        name: String,
+        optional: bool,
+    },
     /// A variable of a loop or of `cel.bind`, counted from the outermost.
     Variable(usize),
     /// A variable's value, then the expression that uses it.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use chrono::{Datelike, TimeDelta};
 use rust_decimal::Decimal;
-use serde_json::Number;
+use serde_json::{Number, Value};
 
 use super::kinds::{self, Kinds};
 use crate::units::Time;
@@ -131,6 +131,20 @@ impl<'a> Val<'a> {
             Type::String => Self::Text(value.as_str().ok_or("a string can't be read")?),
             Type::Array => Self::List(Items::Json(value)),
             Type::Object => Self::Object(Entries::Json(value)),
+        })
+    }
+
+    pub fn of_value(value: &'a Value) -> Outcome<'a> {
+        Ok(match value {
+            Value::Null => Self::Null,
+            Value::Bool(value) => Self::Bool(*value),
+            Value::Number(number) => Self::Number(decimal(number).ok_or(OUT_OF_RANGE)?),
+            Value::String(text) => Self::Text(text.into()),
+            Value::Array(items) => Self::list(items.iter().map(Self::of_value).collect::<Result<Vec<_>, _>>()?),
+            Value::Object(members) => {
+                let entries = members.iter().map(|(key, value)| Ok([Self::Text(key.into()), Self::of_value(value)?]));
+                Self::Object(Entries::Made(Rc::new(entries.collect::<Result<_, String>>()?)))
+            }
         })
     }
 

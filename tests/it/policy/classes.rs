@@ -71,7 +71,11 @@ fn descriptions_count() {
 fn a_mild_verb_is_not_believed_beside_a_sign_that_the_change_lasts() {
     for (name, description, argument, class) in [
         ("update_entry", "Update an entry", "content", Irreversible),
-        ("update_entry", "Update an entry", "colour", Write),
+        ("set_zoom", "", "level", Write),
+        ("schedule_report", "", "time", Irreversible),
+        ("weather", "Provides a forecast. Use it to make plans.", "city", Write),
+        ("weather", "Provides a forecast. It will delete the last.", "city", Irreversible),
+        ("hot", "获取热榜，实时更新", "city", Read),
         ("update_task", "Update a task", "text", Write),
         ("resize_volume", "", "size", Irreversible),
         ("create_database", "", "name", Irreversible),

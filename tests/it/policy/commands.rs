@@ -91,3 +91,57 @@ async fn tools_lists_classes_and_scores_them_against_labels() {
     let scores = gateway.rows(&["tools", "--labels", "l.tsv", "--file", "shop.json"]).await;
     assert_eq!(scores[0], json!({ "label": "read", "tools": 2, "read": 1, "write": 0, "irreversible": 1 }));
 }
+
+const BY_CLAIM: &str = r#"
+rules:
+  - { name: finance, tools: refund, when: 'caller.claims.dept == "finance" && args.amount <= caller.claims.limits.refund', action: allow }
+  - { name: no-guests, when: '"guest" in caller.claims[?"https://x.test/roles"].orValue([])', action: deny }
+  - { name: not-bob, when: 'has(caller.claims.hd) || caller.owner == "bob"', action: deny }
+"#;
+
+#[tokio::test]
+async fn rules_read_claims_in_tests_and_in_explain() {
+    let (_upstream, gateway) = prepared(BY_CLAIM).await;
+    let cases = r#"cases:
+      - { tool: refund, args: { amount: 5 }, claims: { dept: finance, limits: { refund: 5 } }, expect: allow }
+      - { tool: refund, args: { amount: 6 }, claims: { dept: finance, limits: { refund: 5 } }, expect: approve }
+      - { tool: refund, args: { amount: 5 }, expect: approve }
+      - { tool: read_note, claims: { "https://x.test/roles": [guest] }, expect: deny, rule: no-guests }
+      - { tool: read_note, claims: { "https://x.test/roles": guest }, expect: deny, rule: no-guests }
+      - { tool: read_note, claims: { hd: null }, expect: allow }
+      - { tool: read_note, owner: bob, expect: deny }"#;
+    fs::write(gateway.path("tidegate.test.yaml"), cases).unwrap();
+    assert_eq!(gateway.ok(&["test"]).await, "7 passed, 0 failed\n");
+    for flags in [["--owner", "bob"], ["--claims", r#"{"hd":"x"}"#]] {
+        assert_eq!(gateway.rows(&["explain", "read_note", flags[0], flags[1]]).await[0]["rule"], "not-bob");
+    }
+    assert_eq!(super::policy(BY_CLAIM).claims_read(), ["dept", "hd", "https://x.test/roles", "limits"]);
+    for unnamed in ["caller.claims[args.name] == 1", "size(caller.claims) > 0"] {
+        let error = super::load(&format!("rules: [{{ when: '{unnamed}', action: deny }}]")).unwrap_err();
+        assert!(error.to_string().contains("name one claim"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn explain_judges_a_logged_call_for_the_caller_as_recorded() {
+    let (_upstream, mut gateway) = prepared(RULES).await;
+    gateway.key = gateway.create_key(&["night", "--group", "ops"]).await;
+    gateway.serve(&[]).await;
+    gateway.client(Era::Modern).call("refund", json!({ "amount": 900 })).await;
+    let id = gateway.logged("denied", 1).await[0]["id"].as_str().unwrap().to_owned();
+    let explained = &gateway.rows(&["explain", "--id", &id]).await[0];
+    assert_eq!((&explained["tool"], &explained["rule"]), (&json!("refund"), &json!("ops-only")));
+    assert_eq!(gateway.cli(&["explain"]).await.code, Some(2));
+
+    // With no upstream in the config, the tools are those that the store remembers.
+    gateway.kill().await;
+    fs::write(gateway.path("tidegate.yaml"), RULES).unwrap();
+    assert!(gateway.rows(&["tools"]).await.iter().any(|row| row["name"] == "refund"));
+    assert_eq!(gateway.rows(&["explain", "app/refund", r#"{"amount":"x"}"#]).await[0]["decision"], "invalid");
+}
+
+#[tokio::test]
+async fn check_warns_of_an_included_pack_that_matches_no_tool() {
+    let (_upstream, gateway) = prepared("include: ['pack:git']").await;
+    assert!(gateway.ok(&["check"]).await.contains("pack:git is included, but no rule of it matches a known tool"));
+}
