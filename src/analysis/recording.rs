@@ -18,14 +18,30 @@ const VERSION: u32 = 1;
 /// The longest line of a capture file: a call, its request and its response.
 const MAX_LINE: u64 = 128 << 20;
 
+/// The most changes to tools that are read, the newest first.
+const MAX_TOOL_CHANGES: usize = 100_000;
+
 /// Each upstream's tools, as `{"tools":[…]}`.
 pub type ToolLists = BTreeMap<String, Box<RawValue>>;
+
+/// When each tool's definition last changed, by upstream and then tool.
+pub type ToolChanges = BTreeMap<String, BTreeMap<String, Time>>;
 
 /// The first line of a capture file.
 #[derive(Serialize, Deserialize)]
 struct Header {
     tidegate_capture: u32,
     tool_lists: ToolLists,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tool_changes: Vec<ToolChange>,
+}
+
+/// A tool that changed, or was added to its upstream's list.
+#[derive(Serialize, Deserialize)]
+struct ToolChange {
+    time: Time,
+    upstream: String,
+    tool: String,
 }
 
 /// A call with whatever was captured of it; every line of a capture file after the first.
@@ -68,6 +84,38 @@ impl Recording {
                 Ok(lists.into_iter().filter_map(|list| Some((list.upstream, list.body?))).collect())
             }
         }
+    }
+
+    /// The last change to each tool within the time that `query` covers.
+    pub fn tool_changes(&self, query: &Query) -> io::Result<ToolChanges> {
+        let mut last = ToolChanges::new();
+        for ToolChange { time, upstream, tool } in self.all_tool_changes(query)? {
+            let known = last.entry(upstream).or_default().entry(tool).or_insert(time);
+            *known = time.max(*known);
+        }
+        Ok(last)
+    }
+
+    fn all_tool_changes(&self, query: &Query) -> io::Result<Vec<ToolChange>> {
+        let mut changes = Vec::new();
+        if let Self::File(path) = self {
+            changes = Lines::open(path)?.1.tool_changes;
+        } else {
+            let (since, until, key) = (query.since, query.until, Some("gateway".into()));
+            self.newest_first(&Query { since, until, key, events: true, ..Query::default() }, |entry| {
+                if let Entry::Event(event) = entry
+                    && ["tool.changed", "tool.appeared"].contains(&event.event.as_str())
+                    && let [Some(upstream), Some(tool)] =
+                        ["upstream", "tool"].map(|key| json::at(event.details.get(), &[key]).and_then(json::string))
+                    && changes.len() < MAX_TOOL_CHANGES
+                {
+                    changes.push(ToolChange { time: event.time, upstream: upstream.into(), tool: tool.into() });
+                }
+            })?;
+        }
+        changes.retain(|change| query.until.is_none_or(|until| change.time < until));
+        changes.retain(|change| query.upstream.as_ref().is_none_or(|wanted| *wanted == change.upstream));
+        Ok(changes)
     }
 
     /// About when the recording begins.
@@ -130,7 +178,8 @@ impl Recording {
     pub fn export(&self, query: &Query, out: &mut impl Write) -> io::Result<u64> {
         let mut tool_lists = self.tool_lists()?;
         tool_lists.retain(|upstream, _| query.upstream.as_ref().is_none_or(|wanted| wanted == upstream));
-        serde_json::to_writer(&mut *out, &Header { tidegate_capture: VERSION, tool_lists })?;
+        let tool_changes = self.all_tool_changes(query)?;
+        serde_json::to_writer(&mut *out, &Header { tidegate_capture: VERSION, tool_lists, tool_changes })?;
         out.write_all(b"\n")?;
         let mut count = 0;
         self.exchanges(

@@ -50,6 +50,11 @@ pub(super) enum Opening {
 }
 
 impl Notice<'_> {
+    /// The notice for a result that is one text, of which the first `bytes` are shown.
+    pub fn of_text(&self, bytes: u64, total_bytes: u64) -> String {
+        self.text(Opening::Result, &Shown { bytes, total_bytes, cursor: bytes.to_string(), ..Shown::default() }, "")
+    }
+
     /// `also` is whole sentences about the result's other parts.
     pub(super) fn text(&self, opening: Opening, shown: &Shown, also: &str) -> String {
         let mut text = String::from(match opening {

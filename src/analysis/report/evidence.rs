@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Kind;
 use crate::audit::CallId;
+use crate::catalog::Fault;
 
 /// The most findings of one kind, the most variants told apart in one, and the example calls kept.
 const MAX_PER_KIND: usize = 1000;
@@ -17,6 +18,16 @@ pub struct Topic {
     pub upstream: String,
     pub tool: Option<String>,
     pub subject: Option<String>,
+    pub mistake: Option<Mistake>,
+}
+
+/// How a field is wrong. Each way is a finding of its own, since each has its own fix.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Mistake {
+    pub fault: Fault,
+    pub expected: String,
+    /// The declared field that an unknown one stands for.
+    pub meant: Option<String>,
 }
 
 #[derive(Default)]
@@ -25,16 +36,11 @@ pub struct Evidence {
     pub examples: Vec<CallId>,
     /// The ways in which it showed, such as the values that arrived.
     variants: HashMap<String, u64>,
-    /// The sum and the largest of what the kind measures: milliseconds or bytes.
+    /// The sum and the largest of what the kind measures: milliseconds, bytes or failures.
     pub sum: f64,
     pub most: f64,
-    /// What the newest example adds: an error text, a nearest name, a field's error.
-    pub sample: Option<Sample>,
-}
-
-pub enum Sample {
-    Text(String),
-    Field(crate::catalog::FieldError),
+    /// What the newest example adds: an error text or a nearest name.
+    pub sample: Option<String>,
 }
 
 impl Evidence {
@@ -61,7 +67,7 @@ impl Evidence {
 
     pub fn text(&mut self, text: Option<&str>) -> &mut Self {
         if self.sample.is_none() {
-            self.sample = text.map(|text| Sample::Text(text.into()));
+            self.sample = text.map(Into::into);
         }
         self
     }
@@ -84,10 +90,13 @@ pub struct Casebook {
 
 impl Casebook {
     pub fn on(&mut self, kind: Kind, upstream: &str, tool: Option<&str>, subject: Option<&str>) -> &mut Evidence {
-        let topic =
-            Topic { kind, upstream: upstream.into(), tool: tool.map(Into::into), subject: subject.map(Into::into) };
+        let (tool, subject) = (tool.map(Into::into), subject.map(Into::into));
+        self.on_topic(Topic { kind, upstream: upstream.into(), tool, subject, mistake: None })
+    }
+
+    pub fn on_topic(&mut self, topic: Topic) -> &mut Evidence {
         if !self.topics.contains_key(&topic) {
-            let count = self.per_kind.entry(kind).or_default();
+            let count = self.per_kind.entry(topic.kind).or_default();
             if *count == MAX_PER_KIND {
                 return &mut self.overflow;
             }

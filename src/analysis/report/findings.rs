@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::evidence::{Casebook, Evidence, Sample, Topic};
-use super::sequence::{DUPLICATE_WITHIN, POLL_WITHIN};
+use super::evidence::{Casebook, Evidence, Mistake, Topic};
+use super::sequence::{DUPLICATE_WITHIN, POLL_WITHIN, UNCHANGED};
 use super::{Finding, Kind, ToolUse, bytes, counted, millis, number};
-use crate::catalog::{Fault, FieldError, Tool};
+use crate::catalog::{Fault, Tool};
 use crate::text;
 
 /// The size from which a result is a finding: about 4,000 tokens.
@@ -21,10 +21,15 @@ pub fn ranked(book: Casebook, tools: &[ToolUse], mut findings: Vec<Finding>) -> 
     let all_bytes = tools.iter().map(|tool| tool.total_bytes as f64).sum();
     let calls: HashMap<_, _> = tools.iter().map(|tool| ((&*tool.upstream, &*tool.tool), tool.calls)).collect();
     for (topic, evidence) in book.topics {
+        // An error text works only if most of those who read it got it right next time.
+        if topic.kind == Kind::Recovered && 2.0 * evidence.calls as f64 <= evidence.sum {
+            continue;
+        }
         let of = calls.get(&(&*topic.upstream, topic.tool.as_deref().unwrap_or_default())).copied();
         let (title, details, suggestion) = words(&topic, &evidence, of.unwrap_or(evidence.calls), all_bytes);
-        let (Topic { kind, upstream, tool, subject }, Evidence { calls, examples, .. }) = (topic, evidence);
-        findings.push(Finding { kind, upstream, tool, subject, calls, title, details, suggestion, examples });
+        let (Topic { kind, upstream, tool, subject, mistake }, Evidence { calls, examples, .. }) = (topic, evidence);
+        let fault = mistake.map(|mistake| mistake.fault);
+        findings.push(Finding { kind, upstream, tool, subject, fault, calls, title, details, suggestion, examples });
     }
     findings.sort_by_cached_key(|found| {
         (std::cmp::Reverse(found.calls), found.kind, found.upstream.clone(), found.title.clone(), found.subject.clone())
@@ -42,6 +47,7 @@ pub fn never_called(upstream: &str, unused: &[Tool], calls: u64) -> Option<Findi
         upstream: upstream.into(),
         tool: None,
         subject: None,
+        fault: None,
         calls: 0,
         title: format!(
             "{} of `{upstream}` went unused in {}",
@@ -61,12 +67,11 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
     let (tool, subject) = (topic.tool.as_deref().unwrap_or_default(), topic.subject.as_deref().unwrap_or_default());
     let share = format!("{} of {}", number(evidence.calls), counted(of, "call"));
     let times = if evidence.calls == 1 { "once".into() } else { counted(evidence.calls, "time") };
-    let sample = match &evidence.sample {
-        Some(Sample::Field(error)) => return wrong_argument(tool, subject, error, evidence, &share),
-        Some(Sample::Text(text)) => Some(text.as_str()),
-        None => None,
-    };
-    let error = format!("The error: {}", text::clip(sample.unwrap_or(subject), 300).replace('\n', " "));
+    if let Some(mistake) = &topic.mistake {
+        return wrong_argument(tool, subject, mistake, evidence, &share);
+    }
+    let sample = evidence.sample.as_deref();
+    let error = format!("The newest error: {}", text::clip(sample.unwrap_or(subject), 300).replace('\n', " "));
     let (title, details, suggestion) = match topic.kind {
         Kind::UnknownTool | Kind::WrongArgument => {
             let suggestion = match sample {
@@ -82,6 +87,24 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
                 .map_or("No listed tool has a similar name.".into(), |name| format!("Nearest real tool: `{name}`."));
             return (format!("`{tool}` does not exist, and was called {times}"), vec![nearest], suggestion);
         }
+        Kind::ServerError => (
+            format!("`{tool}` failed at the server in {share}"),
+            vec![error],
+            "If the calls were right, fix the server. If they were wrong, state the rule in the tool's description or \
+             schema, and make the error name the argument and a valid value.",
+        ),
+        Kind::NoResult => (
+            format!("`{tool}` gave no result in {share}"),
+            vec![error],
+            "The model can't tell whether such a call ran. Check that the server is up. If the work is slow, return a \
+             job id at once, with a second tool that reports on the job.",
+        ),
+        Kind::WouldBeStopped => (
+            format!("Outside observe mode, `{tool}` would have been stopped in {share}"),
+            vec![format!("No rule names these calls. Outcomes: {}.", variants(evidence))],
+            "See why with `tidegate explain`. If the tool's class is wrong, set it with `classify`; if these calls are \
+             harmless, add an allow rule.",
+        ),
         Kind::RetriedUnchanged => (
             format!("`{tool}` failed and was retried unchanged {times}"),
             vec![error],
@@ -89,10 +112,16 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
              retrying will not help.",
         ),
         Kind::Recovered => (
-            format!("`{tool}` failed and the next try worked, {times}"),
+            format!(
+                "`{tool}` failed and the next try worked, after {} of {}",
+                number(evidence.calls),
+                counted(evidence.sum as u64, "such failure")
+            ),
             vec![error, format!("Arguments on the next try: {}.", variants(evidence))],
-            "This error text works. Put its rule in the tool's description to save the first try; if the same \
-             arguments worked, retry inside the server.",
+            match evidence.variants().first() {
+                Some((UNCHANGED, _)) => "The same call worked later, so retry inside the server.",
+                _ => "This error text works. Put its rule in the tool's description to save the first try.",
+            },
         ),
         Kind::DuplicateSubmit => (
             format!("`{tool}` was submitted again with identical arguments in {share}"),
@@ -172,21 +201,19 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
 fn wrong_argument(
     tool: &str,
     field: &str,
-    error: &FieldError,
+    mistake: &Mistake,
     evidence: &Evidence,
     share: &str,
 ) -> (String, Vec<String>, String) {
-    let (field, expected) = (if field.is_empty() { "arguments" } else { field }, &error.expected);
+    let (field, expected) = (if field.is_empty() { "arguments" } else { field }, &mistake.expected);
     let arrived = vec![format!("Expected {expected}. What arrived: {}.", variants(evidence))];
     let only = match evidence.variants()[..] {
         [(only, _)] => only.to_owned(),
         _ => "something else".into(),
     };
-    let (what, details, suggestion) = match (error.kind, &error.nearest) {
-        (Fault::WrongType, nearest) => {
-            let example = nearest.as_ref().map(|value| format!(", such as `{value}`")).unwrap_or_default();
-            let suggestion =
-                format!("Give an example in the description of `{field}`{example}, or accept what arrives.");
+    let (what, details, suggestion) = match (mistake.fault, &mistake.meant) {
+        (Fault::WrongType, _) => {
+            let suggestion = format!("Give a valid example in the description of `{field}`, or accept what arrives.");
             (format!("{expected} expected, {only}"), arrived, suggestion)
         }
         (Fault::Missing, _) => (
@@ -211,7 +238,7 @@ fn wrong_argument(
             ),
         ),
         _ => (
-            format!("{expected} expected, but not given"),
+            format!("{expected} expected, something else"),
             arrived,
             format!(
                 "State the constraint in the description of `{field}`, with a valid example: models skim keywords in a schema."

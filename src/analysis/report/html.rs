@@ -2,7 +2,7 @@
 
 use askama::Template;
 
-use super::{Group, Report, ToolUse, bytes, counted, number};
+use super::{Change, Group, Report, ToolUse, bytes, counted, number};
 use crate::text;
 use crate::units::{Span, Time};
 
@@ -20,24 +20,31 @@ const HEIGHT: f64 = 100.0;
 struct Body<'a> {
     report: &'a Report,
     link: Option<&'a str>,
+    changes: &'a [Change],
 }
 
 #[derive(Template)]
 #[template(path = "report_page.html")]
 struct Page {
+    title: &'static str,
     body: String,
 }
 
 impl Report {
     /// One element of class `report`. With `link`, each call id links to that text followed by the id.
     pub fn html_body(&self, link: Option<&str>) -> askama::Result<String> {
-        Body { report: self, link }.render()
+        Body { report: self, link, changes: &[] }.render()
     }
 
-    /// A whole page that needs nothing else.
-    pub fn html_page(&self) -> askama::Result<String> {
-        Page { body: self.html_body(None)? }.render()
+    /// A whole page that needs nothing else, with any `changes` since an earlier report.
+    pub fn html_page(&self, changes: &[Change]) -> askama::Result<String> {
+        page("Tidegate report", Body { report: self, link: None, changes }.render()?)
     }
+}
+
+/// A whole page in the report's style around `body`, which is HTML.
+pub fn page(title: &'static str, body: String) -> askama::Result<String> {
+    Page { title, body }.render()
 }
 
 /// A rectangle of a chart, in hundredths of its width and height.
@@ -52,14 +59,14 @@ struct Bar {
 
 impl Body<'_> {
     fn count(&self, group: Group) -> u64 {
-        self.report.outcomes.iter().filter(|(outcome, _)| Group::of(**outcome) == group).map(|(_, count)| count).sum()
+        self.report.timeline.buckets.values().map(|counts| counts[group as usize]).sum()
     }
 
-    /// Each group's name, count and share.
-    fn totals(&self) -> [(&'static str, String, String); 3] {
+    /// Each group with its count and share.
+    fn totals(&self) -> [(Group, String, String); 4] {
         Group::ALL.map(|group| {
             let count = self.count(group);
-            (group.as_str(), number(count), format!("{:.1}%", percent(count, self.report.calls)))
+            (group, number(count), format!("{:.1}%", percent(count, self.report.calls)))
         })
     }
 
@@ -90,7 +97,7 @@ impl Body<'_> {
             for (group, count) in Group::ALL.into_iter().zip(*counts).filter(|(_, count)| *count > 0) {
                 let height = percent(count, peak);
                 y -= height;
-                let tip = format!("{}: {} {}", moment(*start), number(count), group.as_str());
+                let tip = format!("{}: {} {}", moment(*start), number(count), group.words());
                 bars.push(Bar { group: group.as_str(), x, y, width, height, tip });
             }
         }

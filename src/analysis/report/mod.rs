@@ -1,7 +1,9 @@
 //! Turning recorded calls into findings about the tools, in one pass and bounded memory.
 
+mod compare;
 mod content;
 mod evidence;
+mod figures;
 mod findings;
 mod format;
 mod html;
@@ -15,9 +17,11 @@ mod timeline;
 use std::io;
 use std::time::Duration;
 
+pub use compare::{Baseline, Change, State};
 pub use content::{Finding, Kind, Report, ToolUse};
+pub use figures::{counted_refusals, is_tool_call, latency_ms};
 pub use format::{bytes, counted, millis, number};
-pub use html::STYLE;
+pub use html::{STYLE, page};
 pub use spread::{Percentiles, Spread};
 pub use timeline::{Group, Timeline};
 
@@ -37,7 +41,7 @@ impl Report {
         slow: Duration,
         mut progress: impl FnMut(Time),
     ) -> io::Result<Self> {
-        let (mut reading, mut read) = (reading::Reading::new(slow), 0u64);
+        let (mut reading, mut read) = (reading::Reading::new(slow, recording.tool_changes(query)?), 0u64);
         let query = Query { events: true, ..query.clone() };
         recording.newest_first(&query, |entry| {
             if read.is_multiple_of(4096) {
@@ -46,8 +50,9 @@ impl Report {
             read += 1;
             reading.take(entry);
         })?;
-        // With only some tools or outcomes in view, the rest would look unused.
-        let whole = query.tool.is_none() && query.outcomes.is_empty();
+        // With only some of an upstream's calls in view, the tools of the others would look unused.
+        let narrowed = query.tool.is_some() || query.rule.is_some() || query.class.is_some();
+        let whole = !narrowed && query.outcomes.is_empty() && !query.view.is_limited();
         Ok(reading.finish(&if whole { recording.tool_lists()? } else { Default::default() }))
     }
 }

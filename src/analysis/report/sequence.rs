@@ -20,6 +20,9 @@ const POLL_RUN: u32 = 5;
 /// A call is compared with at least this many distinct later ones, and at most twice as many.
 const REMEMBERED: usize = 100_000;
 
+/// The variant of a recovery in which the same arguments worked.
+pub const UNCHANGED: &str = "the same";
+
 /// What is remembered of a later call.
 #[derive(Clone, Copy)]
 struct Later {
@@ -87,11 +90,15 @@ impl Sequences {
             let (told, gist) = error(row);
             if let Some(retry) = identical.filter(|retry| reacts(retry) && is_mistake(retry.outcome)) {
                 book.on(Kind::RetriedUnchanged, upstream, tool, Some(&gist)).add(retry.id).text(Some(&told));
-            } else if let Some(next) = self.next.get(thread).filter(|next| reacts(next) && next.outcome == Outcome::Ok)
-            {
-                let how = if arguments.is_some() && next.arguments == arguments { "the same" } else { "changed" };
-                let evidence = book.on(Kind::Recovered, upstream, tool, Some(&gist)).add(row.id);
-                evidence.text(Some(&told)).variant(how);
+            }
+            // A call that works after a denial says nothing about the tool's error texts.
+            if !matches!(row.outcome, Outcome::Denied | Outcome::Declined) {
+                let evidence = book.on(Kind::Recovered, upstream, tool, Some(&gist));
+                evidence.measure(1.0);
+                if let Some(next) = self.next.get(thread).filter(|next| reacts(next) && next.outcome == Outcome::Ok) {
+                    let how = if arguments.is_some() && next.arguments == arguments { UNCHANGED } else { "changed" };
+                    evidence.add(row.id).text(Some(&told)).variant(how);
+                }
             }
         } else if let Some(again) = identical.filter(|again| again.outcome == Outcome::Ok && !again.known_repeat) {
             let may_have_run = matches!(row.outcome, Outcome::Ok | Outcome::Cancelled | Outcome::Unknown);
@@ -118,16 +125,26 @@ fn is_mistake(outcome: Outcome) -> bool {
     matches!(outcome, ToolError | ProtocolError | Invalid | Denied | Declined)
 }
 
-/// What the caller was told, and its gist: the same without numbers and ids, so that like errors fall together.
-fn error(row: &Row) -> (String, String) {
+/// What the caller was told, and its gist: the same without numbers, ids and the caller's own values, so that like
+/// errors fall together.
+pub fn error(row: &Row) -> (String, String) {
     let field = row.notes.iter().find_map(|note| match note {
         Note::Schema { errors } if row.outcome == Outcome::Invalid => errors.first(),
         _ => None,
     });
     let told = field.map(ToString::to_string).or_else(|| row.error.clone()).unwrap_or_else(|| row.outcome.to_string());
     let start = field.map_or_else(|| told.lines().next().unwrap_or_default(), |field| &field.field);
-    let words = text::head(start, 120).split_whitespace();
-    let words = words.map(|word| if word.contains(|c: char| c.is_ascii_digit()) { "#" } else { word });
+    let arguments = Members::of(row.arguments_text()).filter(|_| field.is_none());
+    let values: Vec<_> =
+        arguments.iter().flat_map(Members::iter).filter_map(|(_, value)| json::string(value)).collect();
+    let is_given = |word: &str| {
+        let bare =
+            word.trim_start_matches(['"', '\'', '`', '(']).trim_end_matches(['"', '\'', '`', ')', '.', ',', ':']);
+        values.iter().any(|value| value == bare)
+    };
+    let words = text::head(start, 200).split_whitespace();
+    let words =
+        words.map(|word| if word.contains(|c: char| c.is_ascii_digit()) || is_given(word) { "#" } else { word });
     let gist = words.collect::<Vec<_>>().join(" ");
     (told, gist)
 }

@@ -10,7 +10,7 @@ fn report(
     gap_ms: i64,
     calls: impl IntoIterator<Item = Value, IntoIter: DoubleEndedIterator + ExactSizeIterator>,
 ) -> Report {
-    let mut reading = Reading::new(SLOW);
+    let mut reading = Reading::new(SLOW, Default::default());
     for (n, changes) in calls.into_iter().enumerate().rev() {
         let mut row = json!({
             "id": format!("{n:020}"), "time": Time::from_timestamp_millis(n as i64 * gap_ms), "key": "k", "upstream": "u",
@@ -41,7 +41,7 @@ fn what_only_looks_like_a_problem_is_no_finding() {
         (100, vec![write(json!({ "session": "a" })), write(json!({ "session": "b" }))]),
         (100, vec![write(json!({})), write(json!({ "notes": [{ "note": "continuation" }] }))]),
         (100, vec![json!({ "outcome": "limited" }), json!({ "outcome": "limited" }), json!({})]),
-        (1, vec![json!({ "outcome": "tool_error" }); 3]),
+        (100, vec![json!({ "outcome": "declined" }), json!({})]),
         (
             100,
             vec![
@@ -63,7 +63,12 @@ fn a_run_of_polls_counts_each_call_once() {
 #[test]
 fn errors_that_differ_in_an_id_fall_together() {
     let failed = |n| json!({ "outcome": "tool_error", "error": format!("No order o-{n}"), "arguments": { "n": n } });
-    assert_eq!(found(&report(100, [1, 1, 2, 2].map(failed))), [(Kind::RetriedUnchanged, 2)]);
+    assert_eq!(found(&report(100, [1, 1, 2, 2].map(failed))), [(Kind::ServerError, 4), (Kind::RetriedUnchanged, 2)]);
+}
+
+#[test]
+fn calls_that_overlap_are_no_retries() {
+    assert_eq!(found(&report(1, vec![json!({ "outcome": "tool_error" }); 3])), [(Kind::ServerError, 3)]);
 }
 
 #[test]

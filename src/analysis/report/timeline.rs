@@ -15,34 +15,41 @@ const WIDTHS: [i64; 13] = [1, 5, 15, 30, 60, 300, 900, 1800, 3600, 10_800, 21_60
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Group {
     Ok,
-    /// Sent, and did not succeed.
+    /// The server gave an error, or no answer.
     Failed,
     /// Not sent.
     Refused,
+    /// Still running, or cancelled by its caller.
+    Open,
 }
 
 impl Group {
-    pub const ALL: [Self; 3] = [Self::Ok, Self::Failed, Self::Refused];
+    pub const ALL: [Self; 4] = [Self::Ok, Self::Failed, Self::Refused, Self::Open];
 
     pub fn of(outcome: Outcome) -> Self {
         use Outcome::*;
         match outcome {
             Ok => Self::Ok,
-            ToolError | ProtocolError | UpstreamFailed | Cancelled | Unknown => Self::Failed,
+            ToolError | ProtocolError | UpstreamFailed => Self::Failed,
+            Cancelled | Unknown => Self::Open,
             Denied | Invalid | Limited | Pending | Declined | Unauthenticated | Malformed => Self::Refused,
         }
     }
 
     pub fn as_str(self) -> &'static str {
-        ["ok", "failed", "refused"][self as usize]
+        ["ok", "failed", "refused", "open"][self as usize]
+    }
+
+    pub fn words(self) -> &'static str {
+        if self == Self::Open { "running or cancelled" } else { self.as_str() }
     }
 }
 
 #[derive(Debug, Serialize)]
 pub struct Timeline {
     pub seconds: i64,
-    /// By each bucket's start in seconds since 1970: the calls that were ok, failed and were refused.
-    pub buckets: BTreeMap<i64, [u64; 3]>,
+    /// By each bucket's start in seconds since 1970: the calls in each group, in the order of [`Group::ALL`].
+    pub buckets: BTreeMap<i64, [u64; 4]>,
 }
 
 impl Timeline {
@@ -50,8 +57,8 @@ impl Timeline {
         Self { seconds: WIDTHS[0], buckets: BTreeMap::new() }
     }
 
-    pub(super) fn add(&mut self, time: Time, outcome: Outcome) {
-        self.buckets.entry(self.start_of(time.timestamp())).or_default()[Group::of(outcome) as usize] += 1;
+    pub(super) fn add(&mut self, time: Time, group: Group, calls: u64) {
+        self.buckets.entry(self.start_of(time.timestamp())).or_default()[group as usize] += calls;
         while self.slots() > MAX_BUCKETS {
             self.seconds = WIDTHS.into_iter().find(|width| *width > self.seconds).unwrap_or(self.seconds * 2);
             for (start, counts) in std::mem::take(&mut self.buckets) {

@@ -1,5 +1,6 @@
 //! From captured calls to findings, regression tests and mocks.
 
+mod findings;
 mod mock;
 mod replay;
 
