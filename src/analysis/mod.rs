@@ -1,5 +1,6 @@
 //! Learning from recorded calls: reports on the tools, replays and mocks.
 
+pub mod eval;
 pub mod explain;
 pub mod lint;
 mod mock;
@@ -9,5 +10,5 @@ pub mod report;
 mod sheet;
 
 pub use mock::Mock;
-pub use recording::{Exchange, Recording, ToolLists};
+pub use recording::{Exchange, Recording, ToolChanges, ToolLists};
 pub use sheet::Sheet;

@@ -3,6 +3,7 @@
 mod console;
 mod context;
 mod demo;
+mod eval;
 mod init;
 mod laptop;
 mod lint;
@@ -63,6 +64,8 @@ enum Command {
     Policy(policy::Command),
     /// Check a tool list as a model will read it
     Lint(lint::Args),
+    /// Test whether a model picks the right tool and arguments, and whether a change helped
+    Eval(Box<eval::Args>),
     /// Sign in to an upstream that uses OAuth
     Login(login::Args),
     /// Print the JSON Schema of the config file, for editors
@@ -117,6 +120,7 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Records(command) => records::run(command, &context).await,
         Command::Policy(command) => policy::run(command, &context).await,
         Command::Lint(args) => lint::run(args, &context).await,
+        Command::Eval(args) => eval::run(*args, &context).await,
         Command::Login(args) => login::run(args, &context).await,
         Command::Schema => print(crate::config::json_schema().as_bytes()),
         Command::Completions { shell } => {

@@ -36,6 +36,18 @@ pub async fn fetch_up_to(
     headers: HeaderMap,
     body: Option<Bytes>,
 ) -> Result<Response<Bytes>, String> {
+    fetch_within(TIMEOUT, limit, url, route, headers, body).await
+}
+
+/// As [`fetch_up_to`], for a server that may take up to `timeout`.
+pub async fn fetch_within(
+    timeout: Duration,
+    limit: usize,
+    url: &Url,
+    route: &Route,
+    headers: HeaderMap,
+    body: Option<Bytes>,
+) -> Result<Response<Bytes>, String> {
     let exchange = async {
         let method = if body.is_some() { Method::POST } else { Method::GET };
         let (client, path, body) = (Client::new(url, route)?, path_of(url)?, body.unwrap_or_default());
@@ -50,8 +62,8 @@ pub async fn fetch_up_to(
         }
         Ok(Response::from_parts(head, reply.into()))
     };
-    let late = |_| Err(format!("it did not answer within {TIMEOUT:?}"));
-    let outcome = tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(late);
+    let late = |_| Err(format!("it did not answer within {timeout:?}"));
+    let outcome = tokio::time::timeout(timeout, exchange).await.unwrap_or_else(late);
     outcome.map_err(|cause| format!("{}: {cause}", url.origin().ascii_serialization()))
 }
 

@@ -7,6 +7,7 @@ pub mod harness;
 mod audit;
 mod console;
 mod eras;
+mod eval;
 mod gateway;
 mod laptop;
 mod layout;
