@@ -5,6 +5,7 @@ import subprocess
 import sys
 from threading import Thread
 
+import httpx2
 import pytest
 
 from gateway import Gateway
@@ -12,7 +13,7 @@ from issuer import Issuer
 from login_client import login
 from orders import MODERN
 from processes import HERE, PATIENCE
-from sdk import SDKS, Client
+from sdk import SDKS, Client, Endpoint, Sdk
 
 SKIPPED = {
     "auth/client-credentials-jwt": "a client proves itself with a secret; private_key_jwt is not offered",
@@ -43,10 +44,16 @@ def protected(gateway, studio):
         issuer.shutdown()
 
 
-@pytest.mark.parametrize("major", ["1", "2"])
-def test_an_sdk_signs_in_knowing_only_the_url(gateway, protected, major):
-    tools = json.loads(subprocess.check_output(["node", HERE / "clients/oauth.ts", major, protected], timeout=PATIENCE))
-    assert "delete_channel" in tools
+def follow(url: str) -> str:
+    """Where the issuer, which signs everyone in unasked, sends a browser."""
+    return httpx2.get(url, trust_env=False).headers["location"]
+
+
+@pytest.mark.parametrize("sdk", [Sdk("typescript", 1), Sdk("typescript", 2, modern=True)], ids=str)
+def test_an_sdk_signs_in_knowing_only_the_url(gateway, protected, sdk, cleanup):
+    # Nothing is sent to the redirect: the code is read off it.
+    client = Client(cleanup, sdk, Endpoint(url=protected, redirect="http://127.0.0.1/callback"), browse=follow)
+    assert "delete_channel" in client.tools
     assert {row["key"] for row in gateway.rows("log") if row["method"] == "tools/list"} == {"jwt:ann"}
 
 

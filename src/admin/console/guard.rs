@@ -16,8 +16,8 @@ use super::problem::{MAX_BODY, Problem, Result};
 use super::session::Base;
 use super::state::{Console, Shared};
 use crate::auth::{Identity, Rejected};
-use crate::principal::Role;
-use crate::server::edge;
+use crate::principal::Right;
+use crate::server::{edge, site};
 use crate::units::Span;
 
 const HEADERS: [(&str, &str); 7] = [
@@ -92,7 +92,7 @@ fn admit(console: &Console, request: &mut Request) -> Result<()> {
 }
 
 impl Console {
-    /// The holder of an approver's or an admin's key.
+    /// The holder of a key that opens the console.
     pub(super) async fn identify(&self, key: &[u8], address: Address) -> Result<Arc<Identity>> {
         let keys = &self.gateway.services().keys;
         let checked = match keys.authenticate(key) {
@@ -100,7 +100,7 @@ impl Console {
             checked => checked,
         };
         match checked {
-            Ok(identity) if identity.caller.role >= Role::Approver => Ok(identity),
+            Ok(identity) if identity.caller.role.has(Right::Read) => Ok(identity),
             Ok(agent) => {
                 let cause = format!("`{}` is an agent's key, which opens nothing here", agent.caller.key);
                 Err(self.failed(address, Problem::forbidden(cause)))
@@ -110,8 +110,10 @@ impl Console {
         }
     }
 
-    /// Counts a failed sign-in. Past the allowance, the answer no longer says what was wrong.
+    /// Records and counts a failed sign-in. Past the allowance, the answer no longer says what was wrong.
     pub(super) fn failed(&self, Address(address): Address, problem: Problem) -> Problem {
+        let (pipeline, status, cause) = (self.gateway.pipeline().clone(), problem.0, problem.1.clone());
+        tokio::spawn(async move { site::record_refusal(&pipeline, address, "console/sign-in", status, cause).await });
         match self.gateway.services().throttle.failed(address) {
             Ok(()) => {
                 tracing::warn!(%address, cause = problem.1, "the admin port refused a credential");

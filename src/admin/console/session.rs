@@ -14,10 +14,12 @@ use url::Url;
 
 use super::problem::{Problem, Result};
 use super::state::Console;
+use crate::auth::oauth::SignInError;
 use crate::auth::{Identity, Issued};
 use crate::gateway::Services;
 use crate::mcp::headers::text_of;
 use crate::principal::{Principal, Who};
+use crate::server::site::cookies;
 use crate::signer::Signer;
 use crate::store;
 use crate::units::Time;
@@ -40,6 +42,9 @@ pub struct Session {
     principal: Principal,
     /// Of a key's secret. The session ends when that changes.
     fingerprint: u64,
+    /// The sign-in at the issuer that a person's session rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sign_in: Option<String>,
 }
 
 pub fn nonce() -> store::Result<String> {
@@ -98,18 +103,13 @@ fn secure_origin(headers: &HeaderMap) -> Option<Url> {
     Url::parse(text_of(headers, &header::ORIGIN)?).ok().filter(|origin| origin.scheme() == "https")
 }
 
-/// The values of the request's cookies of one name. Another port can set cookies of our names, so there may be several.
-fn cookies<'a>(headers: &'a HeaderMap, name: &'a str) -> impl Iterator<Item = &'a str> {
-    (headers.get_all(header::COOKIE).iter())
-        .flat_map(|line| line.as_bytes().split(|byte| *byte == b';'))
-        .filter_map(move |pair| str::from_utf8(pair).ok()?.trim().strip_prefix(name)?.strip_prefix('='))
-}
-
 /// What someone has proved at the sign-in page.
 #[derive(Clone, Copy)]
 pub enum Proof<'a> {
     OneTimeLink,
     Key(&'a Identity),
+    /// With the sign-in's id.
+    SignIn(&'a Who, &'a str),
 }
 
 impl Proof<'_> {
@@ -117,6 +117,7 @@ impl Proof<'_> {
         match self {
             Self::OneTimeLink => Who::operator(),
             Self::Key(holder) => Who::of(&holder.caller),
+            Self::SignIn(who, _) => who.clone(),
         }
     }
 
@@ -137,8 +138,9 @@ impl Session {
             _ => nonce()?,
         };
         let (principal, fingerprint) = (proof.who().principal, proof.fingerprint(services)?);
-        let session =
-            Self { nonce: nonce()?, browser, expires: chrono::Utc::now() + SESSION_LASTS, principal, fingerprint };
+        let sign_in = if let Proof::SignIn(_, id) = proof { Some(id.to_owned()) } else { None };
+        let expires = chrono::Utc::now() + SESSION_LASTS;
+        let session = Self { nonce: nonce()?, browser, expires, principal, fingerprint, sign_in };
         let (browser, seconds) = (&session.browser, SESSION_LASTS.as_secs());
         let name_at =
             |path| format!("{BROWSER_COOKIE}={browser}; Path={path}; Max-Age={seconds}; HttpOnly; SameSite=Lax");
@@ -178,8 +180,10 @@ impl Session {
                 };
                 current.map(|(holder, _)| holder).or_else(rotated).map(|holder| Who::of(&holder.caller))
             }
-            // The console takes no tokens.
-            Principal::Token { .. } => None,
+            Principal::Token { .. } => match console.gateway.sign_ins().zip(session.sign_in.as_ref()) {
+                Some((sign_ins, id)) => sign_ins.current(id).await?.and_then(|sign_in| sign_ins.who(&sign_in)),
+                None => None,
+            },
         };
         let Some(who) = who else { return Ok(None) };
         Ok((!services.store.is_spent(&signed_out(&session.browser)).await?).then_some((session, who)))
@@ -188,6 +192,9 @@ impl Session {
     /// Ends all of the browser's sessions, and gives the `Set-Cookie` value that clears this one.
     pub async fn end(&self, console: &Console, base: &Base, headers: &HeaderMap) -> Result<String> {
         console.gateway.services().store.spend(&signed_out(&self.browser), chrono::Utc::now() + SESSION_LASTS).await?;
+        if let Some((sign_ins, id)) = console.gateway.sign_ins().zip(self.sign_in.as_ref()) {
+            sign_ins.end(id, "the person signed out").await?;
+        }
         Ok(base.cookie("", Duration::ZERO, headers))
     }
 
@@ -203,6 +210,15 @@ impl Session {
 
     pub fn sent(&self, signer: &Signer, token: &str) -> bool {
         signer.verify(&["console form", &self.nonce], token).is_some()
+    }
+}
+
+impl From<SignInError> for Problem {
+    fn from(error: SignInError) -> Self {
+        match error {
+            SignInError::Refused(cause) => Self::forbidden(cause),
+            SignInError::Unavailable(cause) => Self::unavailable(cause),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Tokens that have been verified, so that a call costs a hash and a lookup and not a signature check.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use dashmap::DashMap;
@@ -34,11 +35,20 @@ impl Cache {
         Ok(self.0.entry(digest).or_insert(verified).downgrade())
     }
 
-    /// Ends the tokens that have expired, and those whose signing key the issuer has withdrawn.
+    /// Ends the tokens that have expired, and those whose signing key has been withdrawn.
     pub fn sweep(&self, signers: &[Fingerprint]) {
         let now = now();
+        self.keep_only(|known| now < known.expires && signers.contains(&known.signer));
+    }
+
+    /// Ends the tokens that were issued for these sign-ins.
+    pub fn end(&self, sign_ins: &HashSet<String>) {
+        self.keep_only(|known| known.sign_in.as_ref().is_none_or(|id| !sign_ins.contains(id)));
+    }
+
+    fn keep_only(&self, is_good: impl Fn(&Verified) -> bool) {
         self.0.retain(|_, known| {
-            let good = now < known.expires && signers.contains(&known.signer);
+            let good = is_good(known);
             if !good {
                 known.identity.revoked.cancel();
             }
@@ -62,7 +72,14 @@ mod tests {
 
     fn verified(signer: u8) -> Verified {
         let identity = Arc::new(Identity::new(Caller::agent("jwt:a")));
-        Verified { identity, expires: u64::MAX, signer: [signer; 32], reach: Reach::Gateway, groups_left_out: false }
+        Verified {
+            identity,
+            expires: u64::MAX,
+            signer: [signer; 32],
+            reach: Reach::Gateway,
+            groups_left_out: false,
+            sign_in: None,
+        }
     }
 
     #[test]

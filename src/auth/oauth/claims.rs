@@ -10,7 +10,8 @@ use super::rejected::Rejected;
 use super::resource::{Reach, Resource};
 use crate::auth::Identity;
 use crate::config::CallerOAuth;
-use crate::principal::Caller;
+use crate::config::oauth::WantedClaims;
+use crate::principal::{Caller, Claims};
 use crate::text;
 
 /// How many seconds the issuer's clock may be ahead of ours.
@@ -24,6 +25,8 @@ pub struct Verified {
     pub signer: Fingerprint,
     pub reach: Reach,
     pub groups_left_out: bool,
+    /// The sign-in that the token ends with, if Tidegate issued it.
+    pub sign_in: Option<String>,
 }
 
 /// The caller behind a token that is good for the request.
@@ -34,13 +37,26 @@ pub struct Admitted {
 }
 
 impl Verified {
+    pub fn new(
+        claims: &Value,
+        settings: &CallerOAuth,
+        reach: Reach,
+        expires: u64,
+        signer: Fingerprint,
+    ) -> Result<Self, Rejected> {
+        let caller = caller(claims, settings)?;
+        check_scopes(&caller, settings)?;
+        let groups_left_out = is_left_out(claims, groups_claim(settings));
+        Ok(Self { identity: Arc::new(Identity::new(caller)), expires, signer, reach, groups_left_out, sign_in: None })
+    }
+
     pub fn admit(&self, upstream: Option<&str>) -> Result<Admitted, Rejected> {
         if self.expires <= now() {
             return Err(Rejected::Expired);
         }
         match &self.reach {
             Reach::Upstreams(names) if !names.iter().any(|name| Some(name.as_str()) == upstream) => {
-                Err(Rejected::invalid("has another upstream as its audience"))
+                Err(Rejected::invalid("has another upstream or endpoint as its audience"))
             }
             _ => Ok(Admitted { identity: self.identity.clone(), groups_left_out: self.groups_left_out }),
         }
@@ -73,29 +89,52 @@ pub fn check(
     if claims.get("cnf").is_some() {
         return Err(Rejected::invalid("is bound to a key of the client's, and the gateway takes only bearer tokens"));
     }
+    Verified::new(claims, settings, reach, expires, signer)
+}
+
+/// The caller that the claims describe: the same one for a token, the console and the account page.
+pub fn caller(claims: &Value, settings: &CallerOAuth) -> Result<Caller, Rejected> {
     let subject = name(&claims["sub"]).ok_or_else(|| Rejected::invalid("has no subject of 1 to 255 visible bytes"))?;
     let scopes = match &settings.scope_claims {
         Some(paths) => paths.iter().flat_map(|path| strings(claim(claims, path))).collect(),
         None => strings(claims.get("scope").unwrap_or(&claims["scp"])),
     };
-    let scopes: Vec<_> = scopes.iter().flat_map(|words| words.split_whitespace()).map(str::to_owned).collect();
-    if let Some(lacking) = settings.scopes.iter().find(|scope| !scopes.contains(scope)) {
-        return Err(Rejected::Scope(lacking.clone()));
-    }
-    let groups_claim = settings.groups_claim.as_deref().unwrap_or("groups");
-    let groups_left_out = is_left_out(claims, groups_claim);
-    let groups = strings(claim(claims, groups_claim));
     let owner = settings.owner_claim.as_deref().and_then(|path| name(claim(claims, path)));
     let mut caller = Caller {
         owner: Some(owner.unwrap_or(subject).to_owned()),
-        groups: groups.into_iter().map(str::to_owned).collect(),
-        scopes,
+        groups: strings(claim(claims, groups_claim(settings))).into_iter().map(str::to_owned).collect(),
+        scopes: scopes.iter().flat_map(|words| words.split_whitespace()).map(str::to_owned).collect(),
+        claims: Claims::new(claims.as_object().cloned().unwrap_or_default()),
         ..Caller::token(&settings.issuer, subject)
     };
     if let Some(plan) = &settings.plan {
         caller.plan.clone_from(plan);
     }
-    Ok(Verified { identity: Arc::new(Identity::new(caller)), expires, signer, reach, groups_left_out })
+    Ok(caller)
+}
+
+pub fn check_scopes(caller: &Caller, settings: &CallerOAuth) -> Result<(), Rejected> {
+    let lacking = settings.scopes.iter().find(|scope| !caller.scopes.contains(scope));
+    lacking.map_or(Ok(()), |scope| Err(Rejected::Scope(scope.clone())))
+}
+
+/// The first of the wanted claims that has none of its values.
+pub fn first_unmet<'a>(claims: &Value, wanted: &'a WantedClaims) -> Option<&'a str> {
+    let is_met = |path: &str, value: &str| {
+        let mut held = strings(claim(claims, path)).into_iter();
+        if path != "email" {
+            return held.any(|held| held == value);
+        }
+        // Some issuers let people type in any address.
+        let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
+        !is_unverified && held.any(|held| held.eq_ignore_ascii_case(value))
+    };
+    let unmet = wanted.iter().find(|(path, values)| !values.iter().any(|value| is_met(path, value)));
+    unmet.map(|(path, _)| path.as_str())
+}
+
+pub fn groups_claim(settings: &CallerOAuth) -> &str {
+    settings.groups_claim.as_deref().unwrap_or("groups")
 }
 
 /// Whether the token says that the claim's value is elsewhere: as a distributed claim of OpenID Connect, or by one of
@@ -108,7 +147,7 @@ fn is_left_out(claims: &Value, path: &str) -> bool {
 }
 
 /// A claim's own name may hold dots, as a URL does, so the whole name is tried first.
-fn claim<'a>(claims: &'a Value, path: &str) -> &'a Value {
+pub fn claim<'a>(claims: &'a Value, path: &str) -> &'a Value {
     claims.get(path).unwrap_or_else(|| path.split('.').fold(claims, |value, key| &value[key]))
 }
 

@@ -10,6 +10,8 @@ use crate::mcp::headers;
 use crate::outbound::{Route, fetch};
 use crate::text;
 
+const OPENID: &str = "{}/.well-known/openid-configuration";
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Metadata {
@@ -18,6 +20,8 @@ pub struct Metadata {
     pub authorization_endpoint: Option<Url>,
     pub token_endpoint: Option<Url>,
     pub registration_endpoint: Option<Url>,
+    pub revocation_endpoint: Option<Url>,
+    pub userinfo_endpoint: Option<Url>,
     #[serde(deserialize_with = "or_default")]
     pub scopes_supported: Vec<String>,
     #[serde(deserialize_with = "or_default")]
@@ -31,13 +35,21 @@ pub struct Metadata {
 impl Metadata {
     /// `None` if the issuer publishes nothing.
     pub async fn find(issuer: &str, route: &Route) -> Result<Option<Self>, String> {
+        let places = ["/.well-known/oauth-authorization-server{}", "/.well-known/openid-configuration{}", OPENID];
+        Self::find_at(&places, issuer, route).await
+    }
+
+    /// What the issuer publishes as an OpenID provider, which may be more than it does as an authorization server.
+    pub(super) async fn openid(issuer: &str, route: &Route) -> Result<Self, String> {
+        let found = Self::find_at(&[OPENID], issuer, route).await?;
+        found.ok_or_else(|| format!("the issuer `{issuer}` publishes no OpenID configuration"))
+    }
+
+    /// In each of `places`, `{}` stands for the issuer's path.
+    async fn find_at(places: &[&str], issuer: &str, route: &Route) -> Result<Option<Self>, String> {
         let url = Url::parse(issuer).map_err(|error| format!("the issuer is not a URL: {error}"))?;
         let path = url.path().trim_end_matches('/');
-        let mut paths = vec![
-            format!("/.well-known/oauth-authorization-server{path}"),
-            format!("/.well-known/openid-configuration{path}"),
-            format!("{path}/.well-known/openid-configuration"),
-        ];
+        let mut paths: Vec<_> = places.iter().map(|place| place.replace("{}", path)).collect();
         paths.dedup();
         for path in paths {
             let Some(found) = document::<Self>(&at(&url, &path), route).await? else { continue };
@@ -48,7 +60,8 @@ impl Metadata {
                 ));
             }
             let Self { jwks_uri, authorization_endpoint, token_endpoint, registration_endpoint, .. } = &found;
-            for endpoint in [jwks_uri, authorization_endpoint, token_endpoint, registration_endpoint] {
+            let endpoints = [jwks_uri, authorization_endpoint, token_endpoint, registration_endpoint];
+            for endpoint in endpoints.into_iter().chain([&found.revocation_endpoint, &found.userinfo_endpoint]) {
                 endpoint.as_ref().map(|endpoint| follow(&url, endpoint.as_str())).transpose()?;
             }
             return Ok(Some(found));

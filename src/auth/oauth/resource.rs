@@ -8,11 +8,12 @@ use crate::config::oauth::is_scope;
 
 const METADATA: &str = "/.well-known/oauth-protected-resource";
 
+#[derive(Clone)]
 pub struct Resource {
     /// With no slash at its end.
-    base: String,
+    pub base: String,
     /// The path of `base`, which a proxy takes off.
-    prefix: String,
+    pub(super) prefix: String,
     settings: CallerOAuth,
 }
 
@@ -25,17 +26,16 @@ pub enum Reach {
 
 impl Resource {
     pub(super) fn new(public_url: &Url, settings: &CallerOAuth) -> Self {
-        let prefix = public_url.path().trim_end_matches('/');
-        let prefix = prefix.strip_suffix("/mcp").unwrap_or(prefix).to_owned();
-        Self { base: format!("{}{prefix}", &public_url[..Position::AfterPort]), prefix, settings: settings.clone() }
+        Self { base: base_of(public_url), prefix: prefix_of(public_url).into(), settings: settings.clone() }
     }
 
     /// The document at this path, if it is a metadata path. It does not tell which upstreams exist.
     pub fn metadata(&self, path: &str) -> Option<String> {
         let path = path.strip_prefix(METADATA)?;
+        let issuer = if self.settings.authorization_server { &self.base } else { &self.settings.issuer };
         let mut document = json!({
             "resource": format!("{}{}", self.base, endpoint(path.strip_prefix(&self.prefix).unwrap_or(path))),
-            "authorization_servers": [self.settings.issuer],
+            "authorization_servers": [issuer],
             "bearer_methods_supported": ["header"],
         });
         if !self.advertised().is_empty() {
@@ -63,8 +63,9 @@ impl Resource {
         self.challenge_for(path, Some("insufficient_scope"), &scopes)
     }
 
+    /// Tidegate's own tokens have the scopes that the issuer gave the person, so a client has none to ask for.
     fn advertised(&self) -> &[String] {
-        self.settings.advertised_scopes.as_ref().unwrap_or(&self.settings.scopes)
+        if self.settings.authorization_server { &[] } else { self.settings.advertised() }
     }
 
     fn challenge_for(&self, path: &str, error: Option<&str>, scopes: &[String]) -> String {
@@ -92,8 +93,18 @@ impl Resource {
     }
 }
 
-/// The start of `path` that names a resource: `/mcp/<upstream>`, `/mcp`, or nothing for the whole gateway.
-fn endpoint(path: &str) -> String {
+/// The address of the MCP port's root, with no slash at its end.
+pub fn base_of(public_url: &Url) -> String {
+    format!("{}{}", &public_url[..Position::AfterPort], prefix_of(public_url))
+}
+
+fn prefix_of(public_url: &Url) -> &str {
+    let path = public_url.path().trim_end_matches('/');
+    path.strip_suffix("/mcp").unwrap_or(path)
+}
+
+/// The start of `path` that names a resource: `/mcp/<upstream or endpoint>`, `/mcp`, or nothing for the whole gateway.
+pub(super) fn endpoint(path: &str) -> String {
     let is_name = |name: &str| name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     let mut segments = path.split('/').skip(1);
     match (segments.next(), segments.next()) {

@@ -7,11 +7,12 @@ use arc_swap::ArcSwapOption;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, StatusCode, header};
 
+use crate::auth::oauth::sign_in::{Backing, SignIns};
 use crate::auth::oauth::{self, Verifier};
 use crate::auth::{Identity, Keys, Rejected, Throttle};
 use crate::config::{Auth, Config, File};
 use crate::pipeline::{Refusal, Services};
-use crate::principal::Caller;
+use crate::principal::{Caller, Right};
 
 static API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 
@@ -19,6 +20,7 @@ pub struct Callers {
     anonymous: Arc<Identity>,
     keys: Keys,
     throttle: Arc<Throttle>,
+    pub(in crate::server) backing: Backing,
     verifier: ArcSwapOption<Verifier>,
 }
 
@@ -32,26 +34,34 @@ enum Failed {
 
 impl Callers {
     pub fn new(services: &Services, file: &File) -> Self {
+        let (store, signer, journal) = (services.store.clone(), services.signer.clone(), services.journal.clone());
+        let backing = Backing { store, signer, journal };
         Self {
             anonymous: Arc::new(Identity::new(Caller::agent("anonymous"))),
             keys: services.keys.clone(),
             throttle: services.throttle.clone(),
-            verifier: Verifier::start(file).into(),
+            verifier: Verifier::start(file, &backing).into(),
+            backing,
         }
     }
 
     /// Tokens that were accepted stay so, unless the settings that they were checked by have changed.
     pub fn reload(&self, old: &File, new: &File) {
         if (&old.oauth, &old.public_url) != (&new.oauth, &new.public_url) {
-            self.verifier.store(Verifier::start(new));
+            self.verifier.store(Verifier::start(new, &self.backing));
         }
     }
 
-    pub(super) fn verifier(&self) -> Option<Arc<Verifier>> {
+    pub(in crate::server) fn verifier(&self) -> Option<Arc<Verifier>> {
         self.verifier.load_full()
     }
 
-    /// `upstream` is the one that the request's path names.
+    /// `None` unless the config has `oauth.sign_in`.
+    pub fn sign_ins(&self) -> Option<Arc<SignIns>> {
+        self.verifier()?.sign_ins.clone()
+    }
+
+    /// `upstream` is the upstream or endpoint that the request's path names.
     pub(super) async fn authenticate(
         &self,
         upstream: Option<&str>,
@@ -77,7 +87,12 @@ impl Callers {
         let mut foreign = None;
         for credential in std::iter::once(first).chain(second) {
             match self.identify(credential, upstream, config).await {
-                Ok(identity) => return Ok(identity),
+                Ok(identity) if identity.caller.role.has(Right::Call) => return Ok(identity),
+                Ok(auditor) => {
+                    let cause =
+                        format!("`{}` is an auditor's key, which reads the log and calls no tools", auditor.caller.key);
+                    return Err(self.challenge(StatusCode::FORBIDDEN, cause, Some("invalid_token"), head));
+                }
                 Err(failed) if failed.may_be_foreign() => foreign = foreign.or(Some(failed)),
                 Err(failed) => return Err(self.refuse(failed, head, peer)),
             }

@@ -1,18 +1,26 @@
-//! Signing in by key or by one-time link, and out again.
+//! Signing in by key, by one-time link or at the issuer, and out again.
 
-use axum::extract::{Query, State};
+use std::sync::Arc;
+
+use axum::extract::{Query, RawQuery, State};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
 use http::{HeaderMap, StatusCode, header};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::visit::{SignIn, Visit, html};
+use super::sign_in_page::SignInPage;
+use super::visit::Visit;
 use crate::admin::console::guard::Address;
 use crate::admin::console::link;
 use crate::admin::console::problem::{Problem, Result};
 use crate::admin::console::session::{Base, Proof, Session};
 use crate::admin::console::state::{Console, Shared};
+use crate::auth::oauth::sign_in::{SIGN_IN_LASTS, SignIns};
+use crate::server::site::Browser;
+
+/// Where the issuer sends the browser back to.
+pub const CALLBACK: &str = "/sign-in/callback";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -22,8 +30,8 @@ pub struct Credential {
     next: String,
 }
 
-pub async fn page() -> Response {
-    html(&SignIn::new("/"))
+pub async fn page(State(console): Shared) -> SignInPage {
+    SignInPage::new(&console, "/")
 }
 
 pub async fn by_key(
@@ -36,12 +44,14 @@ pub async fn by_key(
         let holder = console.identify(given.key.trim().as_bytes(), address).await?;
         start(&console, Proof::Key(&holder), &given.next, &headers).await
     };
-    attempt.await.unwrap_or_else(|problem| SignIn { resume: false, ..SignIn::new(&given.next) }.failed(problem))
+    attempt.await.unwrap_or_else(|problem| {
+        SignInPage { resume: false, ..SignInPage::new(&console, &given.next) }.failed(problem)
+    })
 }
 
 /// Spends nothing, since chat programs and mail scanners fetch the links that they see.
-pub async fn link_page(Query(given): Query<Credential>) -> Response {
-    html(&SignIn { link: Some(given.link), resume: false, ..SignIn::new(&given.next) })
+pub async fn link_page(State(console): Shared, Query(given): Query<Credential>) -> SignInPage {
+    SignInPage { link: Some(given.link), resume: false, ..SignInPage::new(&console, &given.next) }
 }
 
 pub async fn by_link(
@@ -57,7 +67,51 @@ pub async fn by_link(
         }
         start(&console, Proof::OneTimeLink, &given.next, &headers).await
     };
-    attempt.await.unwrap_or_else(|problem| SignIn::new(&given.next).failed(problem))
+    attempt.await.unwrap_or_else(|problem| SignInPage::new(&console, &given.next).failed(problem))
+}
+
+pub async fn to_issuer(State(console): Shared, headers: HeaderMap, Query(given): Query<Credential>) -> Response {
+    let attempt = async {
+        let (sign_ins, url) = single_sign_on(&console)?;
+        let browser = Browser::of(&headers, &url)?;
+        let page = sign_ins.begin(&browser.0, &format!("{url}{CALLBACK}"), &given.next).await?;
+        Ok(([(header::SET_COOKIE, browser.cookie(&url))], Redirect::to(page.as_str())).into_response())
+    };
+    attempt.await.unwrap_or_else(|problem| SignInPage::new(&console, &given.next).failed(problem))
+}
+
+pub async fn by_issuer(
+    State(console): Shared,
+    Extension(address): Extension<Address>,
+    mut headers: HeaderMap,
+    RawQuery(query): RawQuery,
+) -> Response {
+    let attempt = async {
+        let (sign_ins, url) = single_sign_on(&console)?;
+        let (browser, callback) = (Browser::of(&headers, &url)?, format!("{url}{CALLBACK}"));
+        let (next, sign_in) = sign_ins.finish::<String>(&browser.0, &callback, &query.unwrap_or_default()).await?;
+        let sign_in = sign_in?;
+        let who = sign_ins.who(&sign_in).ok_or_else(|| {
+            let person = sign_in.caller.person();
+            Problem::forbidden(format!(
+                "the console has no role for {person}; an admin gives one in `oauth.sign_in.roles`"
+            ))
+        })?;
+        sign_ins.keep(&sign_in, SIGN_IN_LASTS).await?;
+        // A browser that follows a redirect names no origin, but it can only be at the console's own address.
+        headers.insert(header::ORIGIN, url.parse().map_err(Problem::unavailable)?);
+        start(&console, Proof::SignIn(&who, sign_in.id()), &next, &headers).await
+    };
+    let refuse = |problem| {
+        SignInPage { resume: false, ..SignInPage::new(&console, "/") }.failed(console.failed(address, problem))
+    };
+    attempt.await.unwrap_or_else(refuse)
+}
+
+/// With the console's address.
+fn single_sign_on(console: &Console) -> Result<(Arc<SignIns>, String)> {
+    let sign_ins = console.gateway.sign_ins().ok_or_else(|| Problem::missing("this gateway has no single sign-on"))?;
+    Ok((sign_ins, console.gateway.services().console.url(&console.gateway.config())))
 }
 
 async fn start(console: &Console, proof: Proof<'_>, next: &str, headers: &HeaderMap) -> Result<Response> {
