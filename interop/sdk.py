@@ -2,7 +2,8 @@
 
 The client takes its setup as an argument and says `version` once connected. Each line to it is an order: `call`,
 `list`, `read`, `pause`, or `hear`, which waits for a notification. It says any `progress`, and any `question` from the
-server, whose answer is the next line to it; then `result` or `error`.
+server, whose answer is the next line to it; then `result` or `error`. To sign in, it says `open` with an address, and
+hears the one at which the browser came back.
 """
 
 import json
@@ -57,11 +58,19 @@ class Endpoint:
     headers: dict[str, str] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    # With this, the client signs in by OAuth, and has the browser sent back here unless it listens for that itself.
+    redirect: str | None = None
 
 
 class Client:
     def __init__(
-        self, cleanup: ExitStack, sdk: Sdk, endpoint: Endpoint, elicits: bool = False, roots: tuple[str, ...] = ()
+        self,
+        cleanup: ExitStack,
+        sdk: Sdk,
+        endpoint: Endpoint,
+        elicits: bool = False,
+        roots: tuple[str, ...] = (),
+        browse: Callable[[str], str] | None = None,
     ) -> None:
         setup = json.dumps({**asdict(sdk), **asdict(endpoint), "elicits": elicits, "roots": roots})
         process = cleanup.enter_context(running([*sdk.command(), setup], stdin=subprocess.PIPE, stdout=subprocess.PIPE))
@@ -71,6 +80,8 @@ class Client:
         cleanup.callback(self.close)
         Thread(target=self._listen, daemon=True).start()
         self.progress: list[float] = []
+        if browse:
+            self._send(browse(self._expect("open")))
         self.version: str = self._expect("version")
         # As an agent does; an SDK checks structured results only against schemas that it has listed.
         self.tools: dict[str, Json] = {tool["name"]: tool for tool in self.obey(LIST)["tools"]}
@@ -108,6 +119,9 @@ class Client:
     def answer(self, **result: object) -> None:
         self._send(result)
 
+    def asks_to_sign_in(self) -> bool:
+        return bool(self._expect("open"))
+
     def finish(self) -> Json:
         return dict(self._expect("result"))
 
@@ -116,7 +130,7 @@ class Client:
             self._orders.close()
             self._process.wait(5)
 
-    def _send(self, message: Json) -> None:
+    def _send(self, message: object) -> None:
         print(json.dumps(message), file=self._orders, flush=True)
 
     def _listen(self) -> None:

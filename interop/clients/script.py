@@ -22,6 +22,12 @@ async def hear() -> Any:
     return json.loads(await asyncio.to_thread(sys.stdin.readline) or "null")
 
 
+async def browse(url: str) -> str:
+    """Has a person's browser open `url`, and gives the address at which it comes back."""
+    say(open=url)
+    return str(await hear())
+
+
 def plain(model: Any) -> Any:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 

@@ -9,8 +9,11 @@ import { StdioClientTransport as Stdio1 } from "@modelcontextprotocol/sdk/client
 import { StreamableHTTPClientTransport as Http1 } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as types1 from "@modelcontextprotocol/sdk/types.js";
 
+import { signIn } from "./sign_in.ts";
+
 interface Endpoint {
   url?: string;
+  redirect?: string;
   headers: Record<string, string>;
   command: string[];
   env: Record<string, string>;
@@ -45,6 +48,7 @@ type OnProgress = (progress: { progress: number }) => void;
 interface Connection {
   client: Client1 | v2.Client;
   open(): Promise<string | undefined>;
+  finishAuth(answer: URLSearchParams): Promise<void>;
   call(call: Call, onprogress?: OnProgress): Promise<unknown>;
 }
 
@@ -64,7 +68,8 @@ const capabilities = {
   ...(setup.elicits && { elicitation: { form: {} } }),
 };
 const program = ({ command, env }: Endpoint) => ({ command: command[0], args: command.slice(1), env });
-const http = ({ headers }: Endpoint) => ({ requestInit: { headers } });
+const signingIn = setup.redirect ? signIn(setup.redirect, (open) => (say({ open }), hear())) : undefined;
+const http = ({ headers }: Endpoint) => ({ requestInit: { headers }, authProvider: signingIn?.authProvider });
 const roots = () => ({ roots: setup.roots.map((uri) => ({ uri })) });
 
 async function ask(request: { method: string; params?: unknown }) {
@@ -82,6 +87,7 @@ function connection1(to: Endpoint): Connection {
   return {
     client,
     open: () => client.connect(transport).then(() => types1.LATEST_PROTOCOL_VERSION),
+    finishAuth: (answer) => (transport as Http1).finishAuth(answer.get("code") ?? ""),
     call: (call, onprogress) => client.callTool(call, undefined, { onprogress }),
   };
 }
@@ -95,6 +101,7 @@ function connection2(to: Endpoint): Connection {
   return {
     client,
     open: () => client.connect(transport).then(() => client.getNegotiatedProtocolVersion()),
+    finishAuth: (answer) => (transport as v2.StreamableHTTPClientTransport).finishAuth(answer),
     call: (call, onprogress) => client.callTool(call, { onprogress }),
   };
 }
@@ -122,6 +129,10 @@ const perform = (connection: Connection, order: Order, onprogress: OnProgress) =
   request(connection, order, onprogress).then((result) => ({ result }), failure);
 
 async function obey() {
+  if (signingIn) {
+    const { open, finishAuth } = connectionTo(setup);
+    await signingIn.firstTry(open, finishAuth);
+  }
   const connection = connectionTo(setup);
   say({ version: await connection.open() });
   for (let order = await hear(); order; order = await hear()) {

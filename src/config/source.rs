@@ -94,6 +94,8 @@ impl Source {
                           or pass --upstream URL or -- CMD";
             gaps.push(self.fault("upstreams:", advice.into()).0);
         }
+        let sign_in = file.oauth.iter().flat_map(|oauth| oauth.templates());
+        gaps.extend(sign_in.filter_map(|template| Some(self.unset(template)?.0)));
         gaps.extend(file.notify.iter().filter_map(|receiver| Some(self.unset(receiver.unset()?)?.0)));
 
         let rules = PolicyFile {

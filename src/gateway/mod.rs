@@ -13,6 +13,7 @@ use tokio::sync::broadcast;
 
 pub use self::services::{close_journal, open_journal, open_store};
 use crate::auth::Identity;
+use crate::auth::oauth::sign_in::SignIns;
 use crate::clock::Clock;
 use crate::config::{Config, Source, Upstream};
 pub use crate::pipeline::Services;
@@ -61,6 +62,11 @@ impl Gateway {
         self.pipeline.router.config()
     }
 
+    /// `None` unless the config has `oauth.sign_in`.
+    pub fn sign_ins(&self) -> Option<Arc<SignIns>> {
+        self.callers.sign_ins()
+    }
+
     /// The id of each approval that a call starts to wait for with nobody at the client to ask.
     pub fn unasked(&self) -> broadcast::Receiver<String> {
         self.services.unasked.subscribe()
@@ -69,7 +75,8 @@ impl Gateway {
     /// Serves MCP over HTTP until the gateway drains and the open requests have ended.
     pub fn serve_http(&self, listener: Listener) -> tokio::task::JoinHandle<()> {
         let spool = self.services.results.spool().clone();
-        tokio::spawn(server::http::serve(self.pipeline.clone(), self.callers.clone(), spool, listener))
+        let site = server::site::router(&self.services, &self.pipeline, &self.callers, axum::Router::new());
+        tokio::spawn(server::http::serve(self.pipeline.clone(), self.callers.clone(), site, spool, listener))
     }
 
     /// Serves one client on the standard streams until its input ends, and then drains. `stop` cuts that short.

@@ -44,6 +44,12 @@ impl Client {
         Ok(Self { host, connector: Connector::new(url, route)?, pool: Pool::new() })
     }
 
+    /// Connects to this address and no other, also through a proxy. The certificate must still be the origin's.
+    pub(super) fn pinned(mut self, address: std::net::SocketAddr) -> Result<Self, String> {
+        self.connector.pinned = Some(format!("https://{address}").parse().map_err(|_| "its address is not valid")?);
+        Ok(self)
+    }
+
     /// Sends `request()`, whose URI is a path. If a reused connection closes before the reply, the request goes once
     /// more on a new connection, but only if it is `idempotent` or the server is known not to have processed it.
     pub async fn send(&self, idempotent: bool, request: impl Fn() -> Request<Bytes>) -> Result<Response<Body>, Error> {

@@ -45,6 +45,8 @@ pub(super) struct Connector {
     origin: Uri,
     tls: Arc<ClientConfig>,
     proxy: Option<(Intercept, Arc<ClientConfig>)>,
+    /// Where to connect, in place of wherever the origin's name leads.
+    pub pinned: Option<Uri>,
 }
 
 impl Route {
@@ -74,7 +76,7 @@ impl Connector {
         };
         let mut config = tls::config(&origin, &route.tls)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-        Ok(Self { origin, tls: Arc::new(config), proxy })
+        Ok(Self { origin, tls: Arc::new(config), proxy, pinned: None })
     }
 
     /// For a connection that will be upgraded, which only HTTP/1.1 can be.
@@ -108,7 +110,7 @@ impl Connector {
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(KEEPALIVE));
         tcp.set_keepalive_interval(Some(KEEPALIVE));
-        let Some((proxy, proxy_tls)) = &self.proxy else { return secure(tcp, &self.tls, &self.origin).await };
+        let Some((proxy, proxy_tls)) = &self.proxy else { return self.reach_origin(tcp).await };
         if self.is_forwarded() {
             return secure(tcp, proxy_tls, proxy.uri()).await;
         }
@@ -117,7 +119,7 @@ impl Connector {
             if let Some(credential) = proxy.basic_auth() {
                 tunnel = tunnel.with_auth(credential.clone());
             }
-            return secure(tunnel, &self.tls, &self.origin).await;
+            return self.reach_origin(tunnel).await;
         }
         if !matches!(proxy.uri().scheme_str(), Some("socks5" | "socks5h")) {
             return Err("only http, https and socks5 proxies are supported".into());
@@ -126,7 +128,15 @@ impl Connector {
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.to_owned(), password.to_owned());
         }
-        secure(socks, &self.tls, &self.origin).await
+        self.reach_origin(socks).await
+    }
+
+    async fn reach_origin<T>(&self, transport: T) -> Result<Socket, BoxError>
+    where
+        T: Service<Uri, Response: Io + Connection + 'static, Future: Send + 'static, Error: Into<BoxError>>,
+    {
+        let address = self.pinned.as_ref().unwrap_or(&self.origin).clone();
+        secure(transport.map_request(move |_: Uri| address.clone()), &self.tls, &self.origin).await
     }
 }
 

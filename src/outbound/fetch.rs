@@ -1,5 +1,6 @@
 //! One small exchange with a server that is not an MCP upstream: an issuer, a trace collector or a webhook.
 
+use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -48,9 +49,31 @@ pub async fn fetch_within(
     headers: HeaderMap,
     body: Option<Bytes>,
 ) -> Result<Response<Bytes>, String> {
+    fetch_with(Client::new(url, route), timeout, limit, url, headers, body).await
+}
+
+/// GETs an https URL from an address that the caller has checked, without looking its name up again.
+pub async fn fetch_from(
+    address: SocketAddr,
+    limit: usize,
+    url: &Url,
+    headers: HeaderMap,
+) -> Result<Response<Bytes>, String> {
+    let client = Client::new(url, &Route::default()).and_then(|client| client.pinned(address));
+    fetch_with(client, TIMEOUT, limit, url, headers, None).await
+}
+
+async fn fetch_with(
+    client: Result<Client, String>,
+    timeout: Duration,
+    limit: usize,
+    url: &Url,
+    headers: HeaderMap,
+    body: Option<Bytes>,
+) -> Result<Response<Bytes>, String> {
     let exchange = async {
         let method = if body.is_some() { Method::POST } else { Method::GET };
-        let (client, path, body) = (Client::new(url, route)?, path_of(url)?, body.unwrap_or_default());
+        let (client, path, body) = (client?, path_of(url)?, body.unwrap_or_default());
         let request = || request(method.clone(), path.clone(), headers.clone(), body.clone());
         let (head, mut body) = client.send(false, request).await.map_err(|error| error.to_string())?.into_parts();
         let mut reply = Vec::new();

@@ -19,5 +19,5 @@ pub use self::body::Body;
 pub use self::client::{Client, Error, path_of, request};
 pub use self::connector::{PROXY_VARIABLES, Route};
 pub use self::cookies::Jar;
-pub use self::fetch::{fetch, fetch_up_to, fetch_within, retry_after};
+pub use self::fetch::{fetch, fetch_from, fetch_up_to, fetch_within, retry_after};
 pub use self::websocket::websocket;

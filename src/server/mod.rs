@@ -6,6 +6,7 @@ pub mod edge;
 mod host;
 pub mod http;
 mod listen;
+pub mod site;
 mod sse;
 pub mod stdio;
 

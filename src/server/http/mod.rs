@@ -34,11 +34,14 @@ use crate::units::Size;
 
 /// How long the rest of a refused request is read and dropped.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(2);
+const SITE_PATHS: [&str; 3] = ["/oauth/", "/account", "/.well-known/oauth-authorization-server"];
 
 struct Server {
     pipeline: Arc<Pipeline>,
     callers: Arc<Callers>,
     sse: sse::Sessions,
+    /// Serves the paths that start with one of [`SITE_PATHS`].
+    site: axum::Router,
 }
 
 /// A request that the pipeline does not have yet.
@@ -54,9 +57,19 @@ struct Arrival {
 }
 
 /// Serves until the gateway drains and the open requests have ended.
-pub async fn serve(pipeline: Arc<Pipeline>, callers: Arc<Callers>, spool: Spool, listener: Listener) {
-    let server =
-        Arc::new(Server { callers, sse: sse::Sessions::new(pipeline.clone(), spool), pipeline: pipeline.clone() });
+pub async fn serve(
+    pipeline: Arc<Pipeline>,
+    callers: Arc<Callers>,
+    site: axum::Router,
+    spool: Spool,
+    listener: Listener,
+) {
+    let server = Arc::new(Server {
+        callers,
+        site,
+        sse: sse::Sessions::new(pipeline.clone(), spool),
+        pipeline: pipeline.clone(),
+    });
     let recording = pipeline.clone();
     let listener =
         listener.on_unread(move |peer, unread| _ = tokio::spawn(record_unread(recording.clone(), peer, unread)));
@@ -107,6 +120,9 @@ impl Server {
         let (path, peer) = (head.uri.path(), *peer);
         let is_sse = sse::twin_of(path).is_some();
         if !path.starts_with("/mcp") && !is_sse {
+            if SITE_PATHS.iter().any(|start| path.starts_with(start)) {
+                return Box::pin(self.serve_site(arrival)).await;
+            }
             let verifier = self.callers.verifier().filter(|_| head.method == http::Method::GET);
             let message = verifier.and_then(|it| it.resource.metadata(path)).ok_or_else(no_such_endpoint)?;
             return Ok(body::own(Reply { status: StatusCode::OK, headers: HeaderMap::new(), message }));
@@ -141,8 +157,22 @@ impl Server {
         serving.await.inspect_err(|_| arrival.key.clone_from(&identity.caller.key))
     }
 
+    async fn serve_site(&self, arrival: &mut Arrival) -> Result<Response<Body>, Refusal> {
+        arrival.read(SMALL_BODY).await?;
+        let form = axum::body::Body::from(std::mem::take(&mut arrival.body));
+        let mut request = Request::from_parts(arrival.head.clone(), form);
+        request.extensions_mut().insert(arrival.peer);
+        let Ok(response) = tower::ServiceExt::oneshot(self.site.clone(), request).await;
+        let (head, page) = response.into_parts();
+        let page = page.collect().await.map_err(Refusal::unavailable)?.to_bytes();
+        let message = String::from_utf8_lossy(&page).into_owned();
+        Ok(body::own(Reply { status: head.status, headers: head.headers, message }))
+    }
+
     fn step_up(&self, identity: &Arc<Identity>, uri: &http::Uri) -> Option<StepUp> {
         let verifier = identity.caller.has_token().then(|| self.callers.verifier())??;
+        // A client can't ask Tidegate for more scopes than the issuer gave the person.
+        let verifier = verifier.server.is_none().then_some(verifier)?;
         let (identity, path) = (identity.clone(), uri.path().to_owned());
         Some(Box::new(move |missing| verifier.resource.step_up(&path, &identity.caller.scopes, missing)))
     }

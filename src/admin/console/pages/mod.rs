@@ -9,6 +9,7 @@ mod inbox;
 mod keys;
 mod overview;
 mod sign_in;
+mod sign_in_page;
 mod tools;
 mod visit;
 
@@ -42,6 +43,8 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .fallback(async || Problem::missing("there is no such page"))
         .layer(middleware::from_fn_with_state(console.clone(), visit::require_session))
         .route("/sign-in", get(sign_in::page).post(sign_in::by_key))
+        .route("/sign-in/start", get(sign_in::to_issuer))
+        .route(sign_in::CALLBACK, get(sign_in::by_issuer))
         .route("/enter", get(sign_in::link_page).post(sign_in::by_link))
         .route("/assets/{name}", get(assets::serve))
 }
