@@ -11,7 +11,7 @@ use super::{Expression, List, OverBudget, ToolPattern};
 use crate::units::Span;
 
 /// With this bound and the one on decimals, sums of amounts stay exact.
-pub(super) const MAX_AMOUNT: u64 = 1_000_000_000_000_000;
+pub const MAX_AMOUNT: u64 = 1_000_000_000_000_000;
 
 /// A count of calls, or a sum, over a sliding window.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

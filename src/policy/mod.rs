@@ -35,6 +35,7 @@ pub use condition::{Condition, Expression};
 pub use decision::{Cap, Charge, Decision, Fill, Finding, RuleError, Verdict};
 pub use effect::{Action, Approvers, OverBudget, ResultRule};
 pub use file::{Classify, Defaults, Include, PolicyFile};
+pub use limits::MAX_AMOUNT;
 pub use pattern::{Pattern, ToolPattern};
 pub use review::Catalogs;
 pub use rule::Rule;

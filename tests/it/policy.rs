@@ -13,6 +13,7 @@ mod live;
 mod properties;
 mod schemas;
 mod search;
+mod suggest;
 mod usable;
 
 use std::path::Path;

@@ -66,10 +66,16 @@ pub(super) fn sign(tool: &Tool, name: &Name, description: &str) -> Option<String
     }
     let opening = Name::first_words(description);
     let is_small = |word: &String| stem_among(word, SMALL) || stem_among(word, vocabulary::TRACKED);
-    let replaces = among(word, "update edit modify patch upsert amend configure")
-        || word == "set" && takes("value content").is_some();
-    if replaces && !name.words.iter().chain(opening.iter().take(4)).any(is_small) {
-        return Some(format!("the name says `{word}`, so what was there is replaced"));
+    // "Create or update a note" replaces one too, whatever the name says.
+    let joined = opening.windows(2).take(3).filter(|pair| among(&pair[0], "and or")).map(|pair| pair[1].as_str());
+    let replaces = |word: &&str| {
+        stem_among(word, "update edit modify change patch upsert amend configure")
+            || stem_among(word, "set") && takes("value content").is_some()
+    };
+    if let Some(word) = [word].into_iter().chain(opening.first().map(String::as_str)).chain(joined).find(replaces)
+        && !name.words.iter().chain(opening.iter().take(4)).any(is_small)
+    {
+        return Some(format!("it says `{word}`, so what was there is replaced"));
     }
     if among(word, "schedule register subscribe unsubscribe") {
         return Some(format!("the name says `{word}`, so others will act on it"));

@@ -71,6 +71,7 @@ fn descriptions_count() {
 fn a_mild_verb_is_not_believed_beside_a_sign_that_the_change_lasts() {
     for (name, description, argument, class) in [
         ("update_entry", "Update an entry", "content", Irreversible),
+        ("store_note", "Create or update a note", "text", Irreversible),
         ("set_zoom", "", "level", Write),
         ("schedule_report", "", "time", Irreversible),
         ("weather", "Provides a forecast. Use it to make plans.", "city", Write),
