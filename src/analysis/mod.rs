@@ -8,6 +8,7 @@ mod recording;
 pub mod replay;
 pub mod report;
 mod sheet;
+pub mod suggest;
 
 pub use mock::Mock;
 pub use recording::{Exchange, Recording, ToolChanges, ToolLists};

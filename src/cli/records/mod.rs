@@ -6,6 +6,7 @@ mod replay;
 mod report;
 mod running;
 mod selection;
+mod suggest;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,8 @@ pub enum Command {
     Report(Box<report::Args>),
     /// Run recorded calls against a policy, or against a server, and show what would change
     Replay(Box<replay::Args>),
+    /// Draw a tight policy and its tests from the recorded calls. Nothing is applied
+    Suggest(Box<suggest::Args>),
     /// Serve captured results as an MCP server
     Mock(Box<mock::Args>),
 }
@@ -29,6 +32,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Log(args) => log::run(*args, context).await,
         Command::Report(args) => report::run(*args, context).await,
         Command::Replay(args) => replay::run(*args, context).await,
+        Command::Suggest(args) => suggest::run(*args, context).await,
         Command::Mock(args) => mock::run(*args, context).await,
     }
 }
