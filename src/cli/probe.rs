@@ -41,7 +41,7 @@ impl Probe {
             .with_context(|| format!("there is no upstream named `{upstream}`"))?;
         let identity = Arc::new(Identity::new(Caller::agent(OPERATOR)));
         let sender = Sender { identity, peer: None, upstream, headers: Default::default() };
-        let (client, _) = Client::new(gateway.pipeline().clone(), sender.clone(), ActsFor::Command);
+        let (client, _) = Client::new(gateway.endpoints().clone(), sender.clone(), ActsFor::Command);
         let probe = Self { client, sender, ids: AtomicU64::new(0) };
         let params = json!({ "protocolVersion": mcp::LEGACY_VERSION, "capabilities": {}, "clientInfo": client_info() });
         probe.send(Method::Initialize.as_str(), &params.to_string()).await?;

@@ -14,6 +14,7 @@ use super::route::Routed;
 use super::services::Services;
 use crate::audit::Note;
 use crate::catalog::Tool;
+use crate::config::names;
 use crate::mcp::Method;
 use crate::text;
 use crate::tools::{Known, Status};
@@ -121,7 +122,10 @@ impl Identifier {
     /// The most similar name among the tools that the caller is shown.
     fn nearest(&self, call: &Call, name: &str) -> Option<String> {
         let list = self.lister.tools.view(&call.request).last()?;
-        text::nearest(name, filter::shown_tools(&call.config, &call.request, &list)).map(str::to_owned)
+        let (upstream, overrides) = (&call.upstream().name, call.config.overrides(&call.upstream().name));
+        let shown = filter::shown_tools(&call.config, &call.request, &list).map(|own| overrides.shown_name(own));
+        let nearest = text::nearest(overrides.shown_name(name), shown)?;
+        Some(if call.via.endpoint.is_some() { names::merged(upstream, nearest) } else { nearest.to_owned() })
     }
 
     /// Checks that the tasks which the request names are the caller's, and gives the tool whose result may come.

@@ -38,7 +38,8 @@ impl<'a> ListChanges<'a> {
             Method::Listen => call.at(&["params", "notifications", "toolsListChanged"]) == Some("true"),
             _ => false,
         };
-        is_wanted.then(|| {
+        // An endpoint tells its clients of such changes itself.
+        (is_wanted && call.via.endpoint.is_none()).then(|| {
             let (config, reloaded, pins) = (call.config.clone(), router.routes().replaced.clone(), tools.pin_changes());
             Self { call, tools, router, config, since: call.started, reloaded, pins, is_due: false }
         })
@@ -71,6 +72,9 @@ impl<'a> ListChanges<'a> {
 
     async fn has_changed(&self, config: &Config) -> bool {
         let request = &self.call.request;
+        if config.overrides(&request.upstream.name) != self.config.overrides(&request.upstream.name) {
+            return true;
+        }
         let Some(list) = self.tools.view(request).last() else { return false };
         let upstream = config.upstreams.get(&request.upstream.name).unwrap_or(&request.upstream);
         let is_pinned = |known: &&Arc<_>| Status::of_known(config, upstream, known).pinned;

@@ -257,7 +257,9 @@ impl Lister {
         let ending = match &page {
             Ok(page) => Ending { outcome: Outcome::Ok, result_bytes: page.len() as u64, ..failed },
             Err(Miss::Unlistable(cause)) => Ending { error: Some(cause.clone()), ..failed },
-            Err(Miss::Refused(refusal)) => Ending { error: Some(refusal.cause("tools/list")), ..failed },
+            Err(Miss::Refused(refusal)) => {
+                Ending { outcome: refusal.outcome(), error: Some(refusal.cause("tools/list")), ..failed }
+            }
         };
         self.recorder.end(call, &mut record, &ending).await;
         page

@@ -19,8 +19,6 @@ use crate::config::File;
 use crate::mcp::{self, Era, Message, Method, code, headers, reply};
 use crate::wire::json;
 
-const LEGACY_VERSIONS: [&str; 4] = [mcp::LEGACY_VERSION, "2025-06-18", "2025-03-26", "2024-11-05"];
-
 /// What a hosted server says to a request, as JSON text.
 pub enum Answer {
     Result(String),
@@ -86,7 +84,7 @@ impl Host {
         let answer = match message.method() {
             Method::Initialize => {
                 let asked = message.at(&["params", "protocolVersion"]).and_then(json::string);
-                let version = asked.as_deref().filter(|asked| LEGACY_VERSIONS.contains(asked));
+                let version = asked.as_deref().filter(|asked| mcp::LEGACY_VERSIONS.contains(asked));
                 let version = version.unwrap_or(mcp::LEGACY_VERSION);
                 let result =
                     json!({ "protocolVersion": version, "capabilities": self.capabilities, "serverInfo": server });

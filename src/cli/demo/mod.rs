@@ -1,5 +1,6 @@
-//! `tidegate demo`: a sample server behind the gateway, and a scripted client that shows what the gateway does.
+//! `tidegate demo`: two sample servers behind the gateway, and a scripted client that shows what the gateway does.
 
+mod billing;
 mod script;
 mod studio;
 
@@ -24,7 +25,7 @@ pub struct Args {
     /// Where the console is served [default: 127.0.0.1:8485, or a free port if that is taken]
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     admin: Option<SocketAddr>,
-    /// Be the sample server alone, on stdio, as for `tidegate run -- tidegate demo --stdio`
+    /// Be the sample video studio alone, on stdio, as for `tidegate run -- tidegate demo --stdio`
     #[arg(long, conflicts_with_all = ["listen", "admin"])]
     stdio: bool,
 }
@@ -36,11 +37,15 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let defaults = File::default();
     let any_port = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
-    let studio = Listener::bind(any_port, &defaults.limits, None)?;
+    let mut config = format!("state: state\n{CONFIG}");
+    for (placeholder, host) in [("STUDIO_URL", studio::host()), ("BILLING_URL", billing::host())] {
+        let listener = Listener::bind(any_port, &defaults.limits, None)?;
+        config = config.replace(placeholder, &format!("{}/mcp", listener.url()));
+        tokio::spawn(host.serve_http(listener, CancellationToken::new()));
+    }
     let folder = tempfile::Builder::new().prefix("tidegate-demo-").tempdir()?;
     let path = folder.path().join("tidegate.yaml");
-    std::fs::write(&path, format!("state: state\n{}", CONFIG.replace("STUDIO_URL", &format!("{}/mcp", studio.url()))))?;
-    tokio::spawn(studio::host().serve_http(studio, CancellationToken::new()));
+    std::fs::write(&path, config)?;
 
     let or_free = |address| Some(if std::net::TcpListener::bind(address).is_ok() { address } else { any_port });
     let overrides = Overrides {

@@ -41,15 +41,20 @@ impl Script {
     }
 
     pub async fn play(self) -> anyhow::Result<()> {
-        line("A sample video studio is now behind Tidegate. A scripted agent makes four calls.")?;
-        line("\n1. Allowed: list_videos only reads.")?;
-        quote(&self.call("list_videos", json!({})).await?, 2)?;
+        line("Two sample servers, a video studio and its billing, are now behind one Tidegate URL. Its tools are:")?;
+        let list = self.request("tools/list", json!({})).await?;
+        let mut names = list["tools"].as_array().into_iter().flatten().filter_map(|tool| tool["name"].as_str());
+        names.try_for_each(|name| line(format!("   {name}")))?;
+
+        line("\nA scripted agent now calls them.\n\n1. Allowed: list_videos and get_balance only read.")?;
+        quote(&self.call("studio__list_videos", json!({})).await?, 2)?;
+        quote(&self.call("billing__get_balance", json!({})).await?, 1)?;
 
         line("\n2. Cut: get_transcript returns far more than a model should read at once.")?;
-        quote(&self.call("get_transcript", json!({ "video_id": "vid_1" })).await?, 7)?;
+        quote(&self.call("studio__get_transcript", json!({ "video_id": "vid_1" })).await?, 7)?;
 
         line("\n3. Limited: create_render costs money, so a rule allows two a minute. This is the third.")?;
-        let render = async || self.call("create_render", json!({ "video_id": "vid_2", "seconds": 30 })).await;
+        let render = async || self.call("studio__create_render", json!({ "video_id": "vid_2", "seconds": 30 })).await;
         render().await?;
         render().await?;
         quote(&render().await?, 2)?;
@@ -59,7 +64,7 @@ impl Script {
         let arguments = json!({ "video_id": "vid_2", "title": "How a lock gate works", "privacy": "public" });
         let publish = async {
             loop {
-                let result = self.call("publish_video", arguments.clone()).await?;
+                let result = self.call("studio__publish_video", arguments.clone()).await?;
                 if result["_meta"]["dev.tidegate/refusal"]["code"] != "pending" {
                     line("\nThe agent's publish_video call has ended:")?;
                     return anyhow::Ok(quote(&result, 3)?);
@@ -78,20 +83,23 @@ impl Script {
              or from another terminal:\n     {command} approvals approve {approval}\n\n\
              See every call:\n     {command} log\n\n\
              Connect a real client to {url} with this key; for Claude Code:\n     \
-             claude mcp add --transport http studio {url} --header \"Authorization: Bearer {key}\"\n\n\
+             claude mcp add --transport http demo {url} --header \"Authorization: Bearer {key}\"\n\n\
              Serving until Ctrl-C."
         ))?;
         Ok(())
     }
 
     async fn call(&self, tool: &str, arguments: Value) -> anyhow::Result<Value> {
-        let message =
-            reply::request(Some("1"), "tools/call", &json!({ "name": tool, "arguments": arguments }).to_string());
+        self.request("tools/call", json!({ "name": tool, "arguments": arguments })).await
+    }
+
+    async fn request(&self, method: &str, params: Value) -> anyhow::Result<Value> {
+        let message = reply::request(Some("1"), method, &params.to_string());
         let path = outbound::path_of(&self.url).map_err(anyhow::Error::msg)?;
         let key = format!("Bearer {}", self.key).parse()?;
         let headers = HeaderMap::from_iter([(header::AUTHORIZATION, key), (header::ACCEPT, headers::JSON)]);
         let request = || outbound::request(Method::POST, path.clone(), headers.clone(), message.clone().into());
-        let response = self.client.send(false, request).await.with_context(|| format!("can't call {tool}"))?;
+        let response = self.client.send(false, request).await.with_context(|| format!("can't send {method}"))?;
         let event = Reader::new(response.into_body(), Framing::Whole, &Spool::default()).next().await.transpose()?;
         let message = event.and_then(|event| event.message).filter(|message| message.head().kind == Kind::Result);
         let mut response: Value = serde_json::from_str(&message.context("it got no result")?.load(1 << 20).await?)?;

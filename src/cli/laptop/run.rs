@@ -50,13 +50,13 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     if config.file.mode == Mode::Observe {
         tracing::warn!("OBSERVE MODE: nothing is denied or held for approval, and irreversible calls run at once");
     }
-    let upstream = match &target.name {
-        Some(name) => config.upstreams.get(name).with_context(|| format!("there is no upstream named `{name}`"))?,
-        None => config.sole_upstream().context("the config has several upstreams; choose one with --name")?,
-    };
-    let upstream = upstream.clone();
+    let upstream = config.at(target.name.as_deref()).cloned().with_context(|| match &target.name {
+        Some(name) => format!("there is no upstream or endpoint named `{name}`"),
+        None => "the config has too many upstreams to merge; choose one, or an endpoint, with --name".into(),
+    })?;
+    let served = config.endpoint(&upstream.name).map_or(std::slice::from_ref(&upstream), |it| &it.upstreams[..]);
     let Signals { mut stop, mut reload } = Signals::listen()?;
-    let guard = Arc::new(OwnFiles::of(&config, Some(&upstream), user_folder));
+    let guard = Arc::new(OwnFiles::of(&config, served, user_folder));
     config.guard = Some(guard.clone());
     source.overrides.guard = Some(guard.clone());
     let gateway = Gateway::start(config).await?;

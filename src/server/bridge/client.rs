@@ -17,9 +17,10 @@ use super::session::Session;
 use crate::auth::Identity;
 use crate::backoff::Backoff;
 use crate::config::Upstream;
+use crate::endpoint::Endpoints;
 use crate::mcp::{self, Era, Malformed, Method, code, headers, reply};
 use crate::message::{Kind, Message};
-use crate::pipeline::{Inbound, Pipeline, Transport, Verb};
+use crate::pipeline::{Inbound, Transport, Verb, Via};
 use crate::wire::json;
 
 /// The pause before a stream is opened again, unless the server names one.
@@ -54,7 +55,7 @@ pub enum ActsFor {
 }
 
 pub struct Client {
-    pipeline: Arc<Pipeline>,
+    endpoints: Endpoints,
     /// In whose name the client sends what nobody asked it to.
     sender: Sender,
     acts_for: ActsFor,
@@ -73,10 +74,10 @@ pub type Read = Result<mcp::Message, Box<Malformed>>;
 
 impl Client {
     /// Also gives all that the server says beside its responses.
-    pub fn new(pipeline: Arc<Pipeline>, sender: Sender, acts_for: ActsFor) -> (Arc<Self>, mpsc::Receiver<Message>) {
+    pub fn new(endpoints: Endpoints, sender: Sender, acts_for: ActsFor) -> (Arc<Self>, mpsc::Receiver<Message>) {
         let (to_client, messages) = mpsc::channel(MAX_UNREAD);
         let (session, opening, renewing, tasks, lost) = Default::default();
-        (Arc::new(Self { pipeline, sender, acts_for, to_client, session, opening, renewing, tasks, lost }), messages)
+        (Arc::new(Self { endpoints, sender, acts_for, to_client, session, opening, renewing, tasks, lost }), messages)
     }
 
     pub fn has_session(&self) -> bool {
@@ -110,7 +111,7 @@ impl Client {
         let method = message.as_ref().ok().map(mcp::Message::method);
         let opening = self.opening.lock().clone().filter(|_| method == Some(Method::Response));
         let session = opening.or_else(|| self.session.lock().clone()).filter(|_| era_of(&message) == Era::Legacy);
-        let mut reading = self.open(sender, session.as_ref(), Verb::Post(message));
+        let mut reading = self.open(sender, session.as_ref(), Verb::Post(message)).await;
         match reading.answer().await {
             Some(error) if method.is_none() => self.write(error).await,
             _ if !reading.status.is_success() => {
@@ -147,7 +148,7 @@ impl Client {
             let session = if era_of(&request) == Era::Legacy { self.living_session().await? } else { None };
             let copy =
                 (may_resend && session.as_ref().is_some_and(|session| session.has_id())).then(|| request.clone());
-            let mut reading = self.open(sender, session.as_ref(), Verb::Post(request));
+            let mut reading = self.open(sender, session.as_ref(), Verb::Post(request)).await;
             let mut answer = reading.answer().await;
             let Some(session) = session else { return Ok((answer, reading)) };
             if answer.is_none() && reading.last_event.is_some() {
@@ -171,7 +172,7 @@ impl Client {
         while fruitless < MAX_FRUITLESS_RESUMES {
             tokio::time::sleep(reading.retry.unwrap_or(RESUME_PAUSE)).await;
             let before = reading.last_event.clone();
-            reading.exchange = self.get(sender, session, before.as_deref()).exchange;
+            reading.exchange = self.get(sender, session, before.as_deref()).await.exchange;
             let answer = reading.answer().await;
             if std::mem::replace(&mut reading.status, StatusCode::OK) == StatusCode::OK && answer.is_some() {
                 return answer;
@@ -190,7 +191,7 @@ impl Client {
     ) -> (Option<Message>, Reading) {
         let session = Arc::new(Session::new(opening.clone(), replaces_a_lost_one));
         *self.opening.lock() = Some(session.clone());
-        let mut reading = self.open(sender, Some(&session), Verb::Post(Ok(opening)));
+        let mut reading = self.open(sender, Some(&session), Verb::Post(Ok(opening))).await;
         let answer = reading.answer().await;
         *self.opening.lock() = None;
         if let Some(result) = answer.as_ref().filter(|answer| answer.head().kind == Kind::Result) {
@@ -246,8 +247,8 @@ impl Client {
     /// Keeps the standing stream open until the session is closed.
     async fn listen(self: Arc<Self>, session: Arc<Session>) {
         let (mut backoff, mut last_event, mut was_open) = (Backoff::new(RESUME_PAUSE, LONGEST_PAUSE), None, false);
-        while !self.pipeline.shutdown.has_begun() {
-            let (mut reading, opened) = (self.get(&self.sender, &session, last_event.as_deref()), Instant::now());
+        while !self.endpoints.pipeline().shutdown.has_begun() {
+            let (mut reading, opened) = (self.get(&self.sender, &session, last_event.as_deref()).await, Instant::now());
             let mut answer = reading.answer().await;
             // No request of this client's is answered here.
             while reading.streamed && answer.is_some() {
@@ -273,26 +274,27 @@ impl Client {
         let Some(session) = session else { return };
         session.listener.lock().take();
         if session.has_id() && !session.has_ended() {
-            let _ =
-                tokio::time::timeout(DELETE_TIMEOUT, self.open(&self.sender, Some(&session), Verb::Delete).finish())
-                    .await;
+            let deleting = async { self.open(&self.sender, Some(&session), Verb::Delete).await.finish().await };
+            let _ = tokio::time::timeout(DELETE_TIMEOUT, deleting).await;
         }
     }
 
-    fn get(&self, sender: &Sender, session: &Arc<Session>, last_event: Option<&str>) -> Reading {
+    async fn get(&self, sender: &Sender, session: &Arc<Session>, last_event: Option<&str>) -> Reading {
         let headers =
             last_event.and_then(|id| Some((headers::LAST_EVENT.clone(), id.parse().ok()?))).into_iter().collect();
-        self.open(&Sender { headers, ..sender.clone() }, Some(session), Verb::Get)
+        self.open(&Sender { headers, ..sender.clone() }, Some(session), Verb::Get).await
     }
 
-    fn open(&self, sender: &Sender, session: Option<&Arc<Session>>, verb: Verb) -> Reading {
+    async fn open(&self, sender: &Sender, session: Option<&Arc<Session>>, verb: Verb) -> Reading {
         let Sender { identity, peer, upstream, mut headers } = sender.clone();
         headers.extend(session.into_iter().flat_map(|session| session.headers.lock().clone()));
         // A server with no standing stream may answer its GET with 404, which says nothing about the session.
         let status = session.filter(|_| matches!(verb, Verb::Post(_))).map(|session| session.status.clone());
-        let transport = Transport::Bridged(status);
-        let inbound = Inbound { identity, peer, upstream, verb, headers, query: None, transport, body_permit: None };
-        Reading::new(self.pipeline.exchange(inbound), session.cloned(), self.to_client.clone())
+        let (transport, via) = (Transport::Bridged(status), Via::default());
+        let inbound =
+            Inbound { identity, peer, upstream, verb, headers, query: None, transport, body_permit: None, via };
+        let config = self.endpoints.pipeline().router.config();
+        Reading::new(self.endpoints.exchange(inbound, &config).await, session.cloned(), self.to_client.clone())
     }
 }
 

@@ -9,13 +9,14 @@ use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
 use super::bridge::{ActsFor, Bridge, Client, Sender};
+use crate::endpoint::Endpoints;
 use crate::limit::Space;
 use crate::mcp::headers;
 use crate::message::{Framing, Message, Reader, Spool};
-use crate::pipeline::{Exchange, Inbound, Outbox, Pipeline, Refusal, Verb};
+use crate::pipeline::{Exchange, Inbound, Outbox, Refusal, Verb};
 
 pub struct Sessions {
-    pipeline: Arc<Pipeline>,
+    endpoints: Endpoints,
     spool: Spool,
     /// By key, upstream and id. Each counts among its key's standing streams.
     open: Arc<DashMap<[String; 3], Arc<Bridge>>>,
@@ -30,8 +31,8 @@ pub fn twin_of(path: &str) -> Option<&str> {
 }
 
 impl Sessions {
-    pub fn new(pipeline: Arc<Pipeline>, spool: Spool) -> Self {
-        Self { pipeline, spool, open: Arc::default() }
+    pub fn new(endpoints: Endpoints, spool: Spool) -> Self {
+        Self { endpoints, spool, open: Arc::default() }
     }
 
     pub async fn exchange(&self, inbound: Inbound, uri: &Uri) -> Result<Exchange, Refusal> {
@@ -60,12 +61,12 @@ impl Sessions {
     }
 
     async fn open(&self, sender: Sender, name: [String; 3], endpoint: String) -> Result<Exchange, Refusal> {
-        let (pipeline, identity) = (&self.pipeline, sender.identity.clone());
+        let (pipeline, identity) = (self.endpoints.pipeline(), sender.identity.clone());
         let most = pipeline.router.config().plan(&identity.caller.plan).streams;
         let permit = pipeline.admission.permit(Space::Streams, &identity.caller.key, "standing streams", most)?;
         let greeting = futures_util::stream::iter([Ok(Bytes::from(format!("event: endpoint\ndata: {endpoint}\n\n")))]);
         let greeting = Reader::new(greeting, Framing::Sse, &self.spool).next().await.and_then(Result::ok);
-        let (client, mut messages) = Client::new(pipeline.clone(), sender, ActsFor::Sse);
+        let (client, mut messages) = Client::new(self.endpoints.clone(), sender, ActsFor::Sse);
         let (bridge, sessions, draining) =
             (Bridge::new(client), self.open.clone(), pipeline.shutdown.draining.child_token());
         Ok(reply(async move |out| {

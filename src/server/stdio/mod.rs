@@ -14,6 +14,7 @@ use tokio_util::io::ReaderStream;
 use tokio_util::sync::CancellationToken;
 
 use super::bridge::{ActsFor, Bridge, Client, Sender};
+use crate::endpoint::Endpoints;
 use crate::mcp::{self, MAX_MESSAGE, Summary};
 use crate::message::{Framing, Kind, Message, Reader, Spool};
 use crate::pipeline::{Pipeline, Refusal, Visitor};
@@ -22,14 +23,15 @@ use crate::units::Size;
 /// Serves until the input ends, and then calls `drain` with what is left to do. `stop`, or a closed output, cuts that
 /// short. `overhear` is shown each result that the client gives, before the server is.
 pub async fn serve<F: Future>(
-    pipeline: &Arc<Pipeline>,
+    endpoints: &Endpoints,
     spool: &Spool,
     sender: Sender,
     overhear: impl Fn(&str),
     stop: impl Future<Output = ()>,
     drain: impl FnOnce(BoxFuture<'static, ()>) -> F,
 ) {
-    let (client, mut messages) = Client::new(pipeline.clone(), sender.clone(), ActsFor::Stdio);
+    let pipeline = endpoints.pipeline();
+    let (client, mut messages) = Client::new(endpoints.clone(), sender.clone(), ActsFor::Stdio);
     let (bridge, gone, finished) = (Bridge::new(client), CancellationToken::new(), CancellationToken::new());
     let work = async {
         gone.run_until_cancelled(read(pipeline, spool, &bridge, &sender, overhear)).await;

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use crate::harness::*;
 
 #[tokio::test]
-async fn the_demo_shows_four_kinds_of_call_and_its_advice_works() {
+async fn the_demo_shows_two_servers_and_four_kinds_of_call_and_its_advice_works() {
     let folder = Gateway::prepare("");
     let mut command = folder.command(&["demo", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
     let mut demo = command.env("TMPDIR", folder.folder.path()).stdout(Stdio::piped()).spawn().unwrap();
@@ -21,12 +21,14 @@ async fn the_demo_shows_four_kinds_of_call_and_its_advice_works() {
         shown
     };
     let shown = read_until("Ctrl-C").await;
-    for seen in ["| vid_1", "result_id", "/enter?link=", "over the rate limit of 2/min"] {
+    for seen in
+        ["billing__get_balance", "| 1200", "| vid_1", "result_id", "/enter?link=", "over the rate limit of 2/min"]
+    {
         assert!(shown.contains(seen), "{seen} is not in:\n{shown}");
     }
     let find = |pattern: &str| regex::Regex::new(pattern).unwrap().captures(&shown).unwrap()[1].to_owned();
-    let client = Client::new(&find(r"studio (http\S+)"), &find("(tg_[0-9a-f]{48})"), Era::Legacy).initialized().await;
-    assert_eq!(client.call("list_videos", json!({})).await.outcome(), "ok");
+    let client = Client::new(&find(r"demo (http\S+)"), &find("(tg_[0-9a-f]{48})"), Era::Legacy).initialized().await;
+    assert_eq!(client.call("studio__list_videos", json!({})).await.outcome(), "ok");
 
     let mut approve =
         folder.command(&["-c", &find(r"-c (\S+) approvals"), "approvals", "approve", &find(r"approve (ap_\w+)")]);

@@ -150,7 +150,7 @@ async fn each_upstream_has_its_own_path() {
     let at = |path: &str| Client::new(&format!("{}{path}", gateway.url), &gateway.key, Era::Modern);
     assert_eq!(at("/b").call("read_note", json!({})).await.outcome(), "ok");
     assert_eq!((a.seen("POST").len(), b.seen("read_note").len()), (0, 1));
-    for path in ["", "/c"] {
+    for path in ["/c", "/*"] {
         assert_eq!(at(path).call("read_note", json!({})).await.status, 404);
     }
 }
