@@ -100,7 +100,7 @@ fn check_version(view: &View, request: &Request) -> Result<(), Refusal> {
         _ if !view.client.is_supported() => &view.client.opening.version,
         _ => return Ok(()),
     };
-    let supported: Vec<_> = [mcp::MODERN_VERSION].into_iter().chain(mcp::LEGACY_VERSIONS).collect();
+    let supported = if view.session.is_some() { &mcp::LEGACY_VERSIONS[..] } else { &[mcp::MODERN_VERSION][..] };
     let data = json!({ "supported": supported, "requested": requested });
     let error = json!({ "code": code::UNSUPPORTED_VERSION, "message": "Unsupported protocol version", "data": data });
     Err(Refusal::Rejected { error: error.to_string() })

@@ -102,8 +102,9 @@ pub async fn find(visit: &Visit<'_>, inbound: &Inbound) -> Result<Option<Route>,
     };
     let Some(state) = message.at(&STATE).filter(|_| message.continues()) else { return Ok(Some(route)) };
     let state = json::string(state).unwrap_or_default();
+    let foreign = || invalid("its `requestState` was edited or belongs to another call; start over without it");
     let opened = Handle::RequestState.open(&view.shared.signer, view.client.key(), &state);
-    let (_, own) = opened.filter(|(upstream, _)| *upstream == route.upstream.name).ok_or(Refusal::ForeignState)?;
+    let (_, own) = opened.filter(|(upstream, _)| *upstream == route.upstream.name).ok_or_else(foreign)?;
     route.set(message, &STATE, &json::quote(own)).map(Some)
 }
 

@@ -204,8 +204,8 @@ async fn a_request_state_goes_back_only_to_the_upstream_that_gave_it() {
     let retry = async |name: &str, state: &Value| {
         client.request("tools/call", json!({ "name": name, "requestState": state })).await
     };
-    assert_eq!(retry("b__read_note", &asked.result()["requestState"]).await.outcome(), "denied");
-    assert_eq!(retry("a__read_note", &json!("a's own")).await.outcome(), "denied");
+    assert_eq!(retry("b__read_note", &asked.result()["requestState"]).await.message()["error"]["code"], -32602);
+    assert_eq!(retry("a__read_note", &json!("a's own")).await.message()["error"]["code"], -32602);
     assert!(pair.b.seen("read_note").is_empty());
     assert_eq!(retry("a__read_note", &asked.result()["requestState"]).await.text(), "a's own");
 }
