@@ -51,6 +51,8 @@ mod tools;
 
 pub mod pipeline;
 
+mod endpoint;
+
 mod server;
 
 mod gateway;

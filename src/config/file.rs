@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use url::Url;
 
-use super::{Audit, CallerOAuth, Notify, Template, Traces, UpstreamFile};
+use super::{Audit, CallerOAuth, EndpointFile, Notify, Template, Traces, UpstreamFile};
 use crate::policy::{Classify, Defaults, Include, List, Packs, Rule};
 use crate::truncate;
 use crate::units::{Rate, Size, Span};
@@ -34,6 +34,8 @@ pub struct File {
     pub state: Option<PathBuf>,
     /// The servers behind the gateway, by name.
     pub upstreams: BTreeMap<String, UpstreamFile>,
+    /// Sets of upstreams, each served as one server at /mcp/NAME. Plain /mcp serves all upstreams.
+    pub endpoints: BTreeMap<String, EndpointFile>,
     pub auth: Auth,
     pub oauth: Option<CallerOAuth>,
     /// Limits per key, by plan name.
@@ -94,6 +96,7 @@ impl Default for File {
             admin: (Ipv4Addr::LOCALHOST, 8485).into(),
             state: None,
             upstreams: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
             auth: Auth::Keys,
             oauth: None,
             plans: BTreeMap::new(),

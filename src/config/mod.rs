@@ -3,10 +3,13 @@
 mod audit;
 mod credentials;
 pub mod disk;
+mod endpoint;
 mod file;
 pub mod include;
+pub mod names;
 mod notify;
 pub mod oauth;
+mod overrides;
 mod path;
 mod snapshot;
 mod source;
@@ -15,9 +18,11 @@ mod traces;
 mod upstream;
 
 pub use audit::Audit;
+pub use endpoint::{Endpoint, EndpointFile};
 pub use file::{Approvals, Auth, File, LimitedAs, Limits, LogFormat, Mode, Plan, Replicas, Tls, parse_address};
 pub use notify::{Notify, Receiver, SlackApp};
 pub use oauth::{CallerOAuth, Grant, SavedLogin, UpstreamOAuth};
+pub use overrides::{ToolOverride, ToolOverrides};
 pub use snapshot::{Config, ConfigError};
 pub use source::{Overrides, Source};
 pub use template::Template;

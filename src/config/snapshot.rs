@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{File, Mode, Plan, Upstream};
+use super::{Endpoint, File, Mode, Plan, ToolOverrides, Upstream};
 use crate::policy::{Decision, Guard, Policy, Request};
 use crate::redact::Masker;
 use crate::units::Size;
@@ -17,6 +17,12 @@ pub struct Config {
     /// The settings as written, with paths made absolute. Its upstreams and rules have moved to the fields below.
     pub file: File,
     pub upstreams: BTreeMap<String, Arc<Upstream>>,
+    /// With [`Endpoint::ALL`] among them if plain `/mcp` merges several upstreams.
+    pub endpoints: BTreeMap<String, Arc<Endpoint>>,
+    /// Also there with one upstream, for a client that came while there were more.
+    pub(super) all: Option<Arc<Endpoint>>,
+    /// By upstream, for those that have any.
+    pub(super) overrides: BTreeMap<String, ToolOverrides>,
     pub policy: Policy,
     pub state: PathBuf,
     /// Knows the upstreams' credentials.
@@ -45,6 +51,7 @@ impl Config {
     /// Its calls are still recorded.
     pub fn loosen_for_operator(&mut self) {
         self.file.mode = Mode::Observe;
+        self.overrides.clear();
         (self.file.capture, self.file.audit.stdout, self.file.redis) = (false, false, None);
         self.file.plans = BTreeMap::from([("default".into(), Plan::UNLIMITED)]);
         self.file.results.text = Size(crate::truncate::MAX_TEXT as u64);
@@ -54,7 +61,7 @@ impl Config {
 
     /// For a process that only serves the console.
     pub fn without_upstreams(self) -> Self {
-        Self { upstreams: BTreeMap::new(), gaps: Vec::new(), ..self }
+        Self { upstreams: BTreeMap::new(), endpoints: BTreeMap::new(), all: None, gaps: Vec::new(), ..self }
     }
 
     /// The named plan. A key whose plan has left the config is on the default one.
@@ -64,6 +71,21 @@ impl Config {
 
     pub fn has_plan(&self, name: &str) -> bool {
         name == "default" || self.file.plans.contains_key(name)
+    }
+
+    /// What `/mcp/<name>` leads to, or with no name `/mcp`: an upstream, or an endpoint's stand-in.
+    pub fn at(&self, name: Option<&str>) -> Option<&Arc<Upstream>> {
+        let Some(name) = name else { return self.sole_upstream().or(self.all.as_ref().map(|all| &all.stand_in)) };
+        let named = || self.endpoints.get(name).filter(|_| name != Endpoint::ALL);
+        self.upstreams.get(name).or_else(|| named().map(|endpoint| &endpoint.stand_in))
+    }
+
+    pub fn endpoint(&self, name: &str) -> Option<&Arc<Endpoint>> {
+        if name == Endpoint::ALL { self.all.as_ref() } else { self.endpoints.get(name) }
+    }
+
+    pub fn overrides(&self, upstream: &str) -> &ToolOverrides {
+        self.overrides.get(upstream).unwrap_or(ToolOverrides::NONE)
     }
 
     /// The upstream that `/mcp` leads to, if there is just one.

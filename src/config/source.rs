@@ -9,6 +9,7 @@ use std::sync::Arc;
 use url::Url;
 
 use super::disk::Disks;
+use super::endpoint::{self, Endpoint};
 use super::path::absolute;
 use super::{Auth, Config, ConfigError, File, Mode, SavedLogin, Template, UpstreamFile, include};
 use crate::policy::{Guard, Include, Packs, PolicyFile};
@@ -75,7 +76,12 @@ impl Source {
             }
         }
         let upstream_folder = if self.overrides.upstream.is_some() { &here } else { folder };
+        let (declared, mut overrides) = (file.upstreams.keys().cloned().collect(), BTreeMap::new());
         for (name, written) in take(&mut file.upstreams) {
+            if let Err((tool, problem)) = written.tools.check() {
+                return Err(self.fault_under("upstreams:", &[&name, tool], format!("upstream `{name}`: {problem}")));
+            }
+            overrides.extend((!written.tools.is_empty()).then(|| (name.clone(), written.tools.clone())));
             credentials.extend(written.credentials());
             let unset: Vec<_> = written.templates().filter_map(|template| self.unset(template)).collect();
             let login = |url: &Url| self.saved_login(&name, url, path.as_deref(), &state);
@@ -84,11 +90,16 @@ impl Source {
                 Err(_) if !unset.is_empty() => {}
                 Err(problem) => {
                     let advice = format!("upstream `{name}`: {problem}");
-                    return Err(self.fault_under("upstreams:", &format!("{name}:"), advice));
+                    return Err(self.fault_under("upstreams:", &[&name], advice));
                 }
             }
             gaps.extend(unset.into_iter().map(|error| error.0));
         }
+        let mut endpoints = endpoint::check(&take(&mut file.endpoints), &declared, &upstreams).map_err(|fault| {
+            self.fault_under("endpoints:", &fault.keys.iter().map(String::as_str).collect::<Vec<_>>(), fault.advice)
+        })?;
+        let all = Endpoint::of_all(&upstreams);
+        endpoints.extend(all.clone().filter(|_| upstreams.len() > 1).map(|all| (Endpoint::ALL.to_owned(), all)));
         if upstreams.is_empty() && gaps.is_empty() {
             let advice = "there is no upstream; add one under `upstreams` (`tidegate init` writes an example), \
                           or pass --upstream URL or -- CMD";
@@ -116,6 +127,9 @@ impl Source {
             guard: self.overrides.guard.clone().or_else(|| Some(Arc::new(Disks::of(upstreams.values())))),
             file,
             upstreams,
+            endpoints,
+            all,
+            overrides,
             policy,
             files,
             gaps,
@@ -150,6 +164,7 @@ impl Source {
         let overrides = &self.overrides;
         if let Some(upstream) = &overrides.upstream {
             file.upstreams = BTreeMap::from([upstream.clone()]);
+            file.endpoints.clear();
         }
         file.listen = overrides.listen.unwrap_or(file.listen);
         file.admin = overrides.admin.unwrap_or(file.admin);
@@ -210,20 +225,29 @@ impl Source {
 
     /// An error at the line of the top-level key `mark`, or at the first that holds the variable `mark`.
     fn fault(&self, mark: &str, advice: String) -> ConfigError {
-        self.fault_under(mark, "", advice)
+        self.fault_under(mark, &[], advice)
     }
 
-    /// An error at the first `key` from that line on, in block or flow style.
-    fn fault_under(&self, mark: &str, key: &str, advice: String) -> ConfigError {
+    /// An error at the last of `keys`, each sought from the one before, in block or flow style. The last of several
+    /// may be a list's item.
+    fn fault_under(&self, mark: &str, keys: &[&str], advice: String) -> ConfigError {
         let Some(path) = &self.path else { return ConfigError(advice) };
         let text = std::fs::read_to_string(path).unwrap_or_default();
         let holds_mark = |line: &str| if mark.starts_with('$') { line.contains(mark) } else { line.starts_with(mark) };
-        let holds_key = |line: &str| line.split(['{', ',']).any(|part| part.trim_start().starts_with(key));
-        let found = (text.trim_start_matches('\u{feff}').lines().enumerate())
+        let holds_key = |line: &str, depth: usize, key: &str| {
+            line.split(['{', ',', '[', ']', '}']).any(|part| {
+                let name = part.split_once(':').map(|(name, _)| name).or((depth > 0).then_some(part));
+                name.is_some_and(|name| name.trim().trim_start_matches("- ").trim_matches(['"', '\'']) == key)
+            })
+        };
+        let lines: Vec<_> = (text.trim_start_matches('\u{feff}').lines().enumerate())
             .filter(|(_, line)| !line.trim_start().starts_with('#'))
             .skip_while(|(_, line)| !holds_mark(line))
-            .find(|(_, line)| holds_key(line));
-        match found {
+            .collect();
+        let at = keys.iter().enumerate().fold(0, |from, (depth, key)| {
+            (from..lines.len()).find(|at| holds_key(lines[*at].1, depth, key)).unwrap_or(from)
+        });
+        match lines.get(at) {
             Some((index, _)) => ConfigError(format!("{}:{}: {advice}", path.display(), index + 1)),
             None => ConfigError(format!("{}: {advice}", path.display())),
         }

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use url::Url;
 
+use super::overrides::ToolOverrides;
 use super::path::absolute;
 use super::{SavedLogin, Template, UpstreamOAuth};
 use crate::units::Span;
@@ -50,6 +51,8 @@ pub struct UpstreamFile {
     pub capture: bool,
     /// Withhold changed or new tools until an operator accepts them.
     pub pin: bool,
+    /// Other names and descriptions for its tools, by their own names.
+    pub tools: ToolOverrides,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema, clap::ValueEnum)]
@@ -111,6 +114,11 @@ impl Upstream {
     /// Whether connections and children made for `other` serve this one too.
     pub fn links_as(&self, other: &Self) -> bool {
         (&self.target, self.idle, self.sessions) == (&other.target, other.idle, other.sessions)
+    }
+
+    /// Whether the upstream can tell callers apart, so that nothing it gives one may be served to another.
+    pub fn is_personal(&self) -> bool {
+        matches!(&self.target, Target::Remote(remote) if !remote.forward_headers.is_empty())
     }
 }
 

@@ -16,6 +16,7 @@ use crate::auth::Identity;
 use crate::auth::oauth::sign_in::SignIns;
 use crate::clock::Clock;
 use crate::config::{Config, Source, Upstream};
+use crate::endpoint::Endpoints;
 pub use crate::pipeline::Services;
 use crate::pipeline::{Pipeline, Routes};
 use crate::server::http::Callers;
@@ -29,6 +30,7 @@ const ABANDON_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Gateway {
     services: Services,
     pipeline: Arc<Pipeline>,
+    endpoints: Endpoints,
     callers: Arc<Callers>,
     /// Keeps the signer in step with the store's secret.
     _signer_updates: Arc<TableCache<Signer>>,
@@ -47,7 +49,8 @@ impl Gateway {
         let callers = Arc::new(Callers::new(&services, &config.file));
         let pipeline =
             Arc::new(Pipeline::new(&services, Routes::new(config, None, services.results.spool(), &services.store)?));
-        Ok(Arc::new(Self { services, pipeline, callers, _signer_updates }))
+        let endpoints = Endpoints::new(&services, &pipeline);
+        Ok(Arc::new(Self { services, pipeline, endpoints, callers, _signer_updates }))
     }
 
     pub fn services(&self) -> &Services {
@@ -56,6 +59,10 @@ impl Gateway {
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {
         &self.pipeline
+    }
+
+    pub fn endpoints(&self) -> &Endpoints {
+        &self.endpoints
     }
 
     pub fn config(&self) -> Arc<Config> {
@@ -76,7 +83,7 @@ impl Gateway {
     pub fn serve_http(&self, listener: Listener) -> tokio::task::JoinHandle<()> {
         let spool = self.services.results.spool().clone();
         let site = server::site::router(&self.services, &self.pipeline, &self.callers, axum::Router::new());
-        tokio::spawn(server::http::serve(self.pipeline.clone(), self.callers.clone(), site, spool, listener))
+        tokio::spawn(server::http::serve(self.endpoints.clone(), self.callers.clone(), site, spool, listener))
     }
 
     /// Serves one client on the standard streams until its input ends, and then drains. `stop` cuts that short.
@@ -90,7 +97,7 @@ impl Gateway {
     ) {
         let sender = Sender { identity: Arc::new(identity), peer: None, upstream, headers: Default::default() };
         let spool = self.services.results.spool();
-        server::stdio::serve(&self.pipeline, spool, sender, overhear, stop, |finishing| self.drain(finishing)).await;
+        server::stdio::serve(&self.endpoints, spool, sender, overhear, stop, |finishing| self.drain(finishing)).await;
     }
 
     /// Reloads whenever one of the config's files changes or `asked` resolves. Never returns.
@@ -109,7 +116,7 @@ impl Gateway {
     }
 
     pub async fn render_metrics(&self) -> String {
-        services::render_metrics(&self.services).await
+        services::render_metrics(&self.services, &self.config()).await
     }
 
     /// Fails readiness, answers held calls, lets running ones finish, and syncs the journal.

@@ -18,6 +18,7 @@ use crate::signer::Signer;
 use crate::store::{self, Location, Store, TableCache};
 use crate::telemetry::{Metrics, Tracer};
 use crate::tools::Tools;
+use crate::upstream::HealthState;
 
 /// How many announcements of unasked approvals may wait for their reader.
 const MAX_UNASKED: usize = 64;
@@ -50,6 +51,7 @@ pub async fn open(config: &Config, clock: Clock) -> anyhow::Result<(Services, Ar
         freezes: Freezes::start(&store).await?,
         dedupe: Dedupe::new(&store),
         tools: Arc::new(Tools::new(&store, &journal)),
+        health: Arc::default(),
         signer: signer.copy.clone(),
         tracer: tracer.map_err(|problem| anyhow!(problem))?.map(Arc::new),
         metrics: Arc::new(metrics),
@@ -72,12 +74,23 @@ pub async fn close(services: &Services) {
 }
 
 /// The metrics, with the gauges that are read only when someone asks.
-pub async fn render_metrics(services: &Services) -> String {
+pub async fn render_metrics(services: &Services, config: &Config) -> String {
     let (metrics, health, now) = (&services.metrics, services.journal.health(), services.clock.now());
     metrics.journal_lag.set(health.lag.max(services.log.lag()).as_secs_f64());
     metrics.journal_writable.set(health.writable.is_ok().into());
     if let Some(disk) = health.disk {
         metrics.set_disk(disk.available, disk.lasts);
+    }
+    metrics.upstream_up.reset();
+    metrics.upstream_error.reset();
+    for name in config.upstreams.keys().map(String::as_str) {
+        let upstream = services.health.of(name);
+        if upstream.state != HealthState::Unknown {
+            metrics.upstream_up.with_label_values(&[name]).set(f64::from(upstream.state == HealthState::Up));
+        }
+        if let Some(error) = upstream.last_error {
+            metrics.upstream_error.with_label_values(&[name, &error.cause]).set(error.time.timestamp() as f64);
+        }
     }
     metrics.store_up.set(services.store.is_up().into());
     metrics.limits_degraded.set(services.limiter.is_degraded().into());

@@ -54,6 +54,7 @@ impl Fixture {
             query: None,
             transport: Transport::Http(None),
             body_permit: None,
+            via: Default::default(),
         });
         assert!(matches!(exchange.next().await, Some(Part::Open { .. })));
         (exchange, unasked.recv().await.unwrap())

@@ -33,6 +33,7 @@ struct Parts {
     other_method: Option<String>,
     id: Option<Range<usize>>,
     subject: Option<String>,
+    subject_span: Range<usize>,
     arguments: Option<Range<usize>>,
     version: Option<Range<usize>>,
     capabilities: Option<Range<usize>>,
@@ -138,6 +139,18 @@ impl Message {
         Self::read(text.into_bytes()).ok()
     }
 
+    /// Gives a request that has a subject another, without reading it again. Returns the old one.
+    pub fn replace_subject(&mut self, subject: String) -> Option<String> {
+        let Parts { subject: own, subject_span, id, arguments, version, capabilities, .. } = &mut self.parts;
+        let (own, old, quoted) = (own.as_mut()?, subject_span.clone(), json::quote(&subject));
+        self.text.replace_range(old.clone(), &quoted);
+        subject_span.end = old.start + quoted.len();
+        for later in [id, arguments, version, capabilities].into_iter().flatten().filter(|it| it.start >= old.end) {
+            *later = later.start - old.end + subject_span.end..later.end - old.end + subject_span.end;
+        }
+        Some(std::mem::replace(own, subject))
+    }
+
     fn part(&self, range: &Option<Range<usize>>) -> Option<&str> {
         self.text.get(range.clone()?)
     }
@@ -179,6 +192,7 @@ impl Parts {
             other_method: name.filter(|_| method == Method::Other).map(Cow::into_owned),
             id: id.map(|id| json::span(text, id)),
             subject: None,
+            subject_span: 0..0,
             arguments: None,
             version: None,
             capabilities: None,
@@ -227,6 +241,7 @@ impl Parts {
         }
         let subject = params.string(key).ok_or_else(|| invalid(format!("`{method}` needs a string `params.{key}`")))?;
         self.subject = Some(subject.into_owned());
+        self.subject_span = params.get(key).map_or(0..0, |part| json::span(text, part));
         self.arguments = match given("arguments") {
             Some(arguments) if !arguments.starts_with('{') => {
                 return Err(invalid("`params.arguments` must be an object".into()));

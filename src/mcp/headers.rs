@@ -80,6 +80,15 @@ pub fn derive(headers: &mut HeaderMap, message: &Message) {
     }
 }
 
+/// Keeps `Mcp-Name`, if it is there, in step with a message whose subject changes. Fails if it did not agree before.
+pub fn rename(headers: &mut HeaderMap, old: &str, new: &str) -> Result<(), String> {
+    agrees(headers, &NAME, Some(old), false)?;
+    if let Some(value) = headers.get_mut(&NAME) {
+        *value = wrap(new).ok_or("its name does not fit in a header")?;
+    }
+    Ok(())
+}
+
 /// Checks `Mcp-Param-{name}` against the argument that it mirrors.
 pub fn check_param(headers: &HeaderMap, name: &str, argument: Option<&Value>, era: Era) -> Result<(), String> {
     let Some(header) = param_header(name) else { return Ok(()) };

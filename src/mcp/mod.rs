@@ -19,6 +19,8 @@ use crate::wire::json::{self, Members};
 pub const MODERN_VERSION: &str = "2026-07-28";
 /// The last revision with it.
 pub const LEGACY_VERSION: &str = "2025-11-25";
+/// Every revision with it, newest first.
+pub const LEGACY_VERSIONS: [&str; 4] = [LEGACY_VERSION, "2025-06-18", "2025-03-26", "2024-11-05"];
 /// What a request that names no version is taken to speak.
 pub const ASSUMED_VERSION: &str = "2025-03-26";
 

@@ -60,7 +60,7 @@ impl Admission {
 
     /// Makes a call of the message. One that could not be read is recorded, and gets its reply here.
     pub(super) async fn read(&self, inbound: Inbound, config: Arc<Config>) -> Result<Call, Reply> {
-        let Inbound { identity, peer, upstream, verb, mut headers, query, transport, body_permit } = inbound;
+        let Inbound { identity, peer, upstream, verb, mut headers, query, transport, body_permit, via } = inbound;
         let (method, message) = match verb {
             Verb::Get => (Method::Get, None),
             Verb::Delete => (Method::Delete, None),
@@ -77,7 +77,7 @@ impl Admission {
         let version = message.as_ref().and_then(Message::version);
         let versions = version.as_deref().into_iter().chain(headers::text_of(&headers, &headers::VERSION));
         let era = if versions.map(Era::of).any(|era| era == Era::Modern) { Era::Modern } else { Era::Legacy };
-        if let (Transport::Bridged(_), Era::Modern, Some(message)) = (&transport, era, &message) {
+        if let (Transport::Bridged(_) | Transport::Own, Era::Modern, Some(message)) = (&transport, era, &message) {
             headers::derive(&mut headers, message);
         }
         let request = Request {
@@ -89,11 +89,12 @@ impl Admission {
             headers,
             session: None,
             query,
-            always_translate: false,
+            always_translate: via.endpoint.is_some(),
         };
         Ok(Call {
             peer,
             body_permit,
+            via,
             ..Call::new(self.recorder.next_id(), self.clock.now(), config, request, transport)
         })
     }
@@ -105,8 +106,11 @@ impl Admission {
     ) -> Result<Admitted<'a>, Refusal> {
         check_headers(call)?;
         ids::verify(&self.signer, call)?;
-        self.limit_rate(call).await?;
-        reservations.in_flight = Some(self.limit_concurrency(call)?);
+        // An endpoint's own requests are made for a client's, which has been counted.
+        if !matches!(call.transport, Transport::Own) {
+            self.limit_rate(call).await?;
+            reservations.in_flight = Some(self.limit_concurrency(call)?);
+        }
         if let (None, Some(message)) = (&call.body_permit, call.message()) {
             call.body_permit =
                 self.bodies.take(call.key(), message.text().len(), call.config.file.limits.request_bytes)?;

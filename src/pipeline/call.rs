@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::body_budget::BodyPermit;
 use super::exchange::Outbox;
-use super::inbound::{SessionStatus, Transport};
+use super::inbound::{SessionStatus, Transport, Via};
 use super::open_requests::OpenRequest;
 use crate::audit::CallId;
 use crate::auth::Identity;
@@ -31,6 +31,7 @@ pub struct Call {
     /// As the client sent it, but for the upstream's own session and event ids.
     pub request: Arc<Request>,
     pub transport: Transport,
+    pub via: Via,
     /// False only if the client said so when it opened its legacy session.
     pub supports_elicitation: bool,
     /// The request whose stream this one resumes.
@@ -71,6 +72,7 @@ impl Call {
             config,
             request: Arc::new(request),
             transport,
+            via: Via::default(),
             supports_elicitation: true,
             resumes: None,
             open: None,
@@ -146,7 +148,13 @@ impl Call {
 
     /// The bounds on a result, where no rule or tool sets others.
     pub fn default_bounds(&self) -> Bounds {
-        Bounds { read_tool: ReadTool::at(&self.upstream().place), ..self.config.file.results.bounds() }
+        let addressed = self.via.endpoint.as_ref().map_or(self.upstream(), |endpoint| &endpoint.stand_in);
+        let bounds = self.config.file.results.bounds();
+        Bounds {
+            read_tool: ReadTool::at(&addressed.place),
+            lists: bounds.lists && self.via.findings.is_none(),
+            ..bounds
+        }
     }
 
     pub fn is_observed(&self) -> bool {
@@ -164,7 +172,10 @@ impl Call {
     }
 
     pub fn session_status(&self) -> Option<&SessionStatus> {
-        if let Transport::Bridged(status) = &self.transport { status.as_deref() } else { None }
+        match &self.transport {
+            Transport::Bridged(status) if self.via.endpoint.is_none() => status.as_deref(),
+            _ => self.via.session.as_deref(),
+        }
     }
 
     /// Whether this reply tells the client that its session has ended.

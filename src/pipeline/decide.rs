@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::call::Call;
 use super::identify::{Identified, ToolInfo};
-use super::inbound::Transport;
+use super::inbound::{Transport, Wrapper};
 use super::listing::Lister;
 use super::record::Record;
 use super::refusal::Refusal;
@@ -58,13 +58,21 @@ impl Decider {
             Some(tool) => (about_earlier_call(call, tool), false),
             None => Box::pin(self.decide_references(&routed, record)).await?,
         };
+        if call.via.wrapper == Some(Wrapper::ReadsOnly) && decision.class != Class::Read {
+            let why = "tidegate_call_read runs only calls that change nothing. Make this one with tidegate_call.";
+            return Err(Refusal::Denied { rule: None, why: why.into(), step_up: None });
+        }
         let filled = decision.arguments.take().filter(|_| !call.is_observed());
         let mut decided = Decided { request: call.request.clone(), routed, tool, decision, is_private };
         if let Some(arguments) = &filled {
             decided.edit(&["params", "arguments"], Some(arguments), record)?;
             record.notes.push(Note::Defaults { fields: decided.decision.filled().collect() });
         }
-        if call.is_bridged() || filled.is_some() || call.session().is_some_and(is_translated_session) {
+        if call.is_bridged()
+            || call.via.wrapper.is_some()
+            || filled.is_some()
+            || call.session().is_some_and(is_translated_session)
+        {
             decided.derive_parameter_headers();
         }
         if decided.can_change_something() {
@@ -83,7 +91,7 @@ impl Decider {
         record: &mut Record,
     ) -> Result<Decision, Refusal> {
         // Checked before any hold, since a held call's status has gone out by the time that the upstream could object.
-        if !call.is_bridged() {
+        if !call.is_bridged() && call.via.wrapper.is_none() {
             for (name, argument) in header_parameters(tool.definition(), &call.request) {
                 headers::check_param(call.headers(), name, argument.as_ref(), call.era())
                     .map_err(|cause| Refusal::malformed(code::HEADER_MISMATCH, cause))?;

@@ -22,6 +22,14 @@ pub struct Ending {
     pub result_id: Option<String>,
 }
 
+/// How an endpoint ends a request that it answers itself.
+#[derive(Default)]
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub message: Option<Message>,
+}
+
 /// What is known of the call's effect, which decides what becomes of its reservations.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
@@ -63,6 +71,14 @@ impl Ending {
         };
         let result_bytes = response.len();
         Self { result_bytes, ..Self::new(outcome, Effect::NotRun, Last::own(StatusCode::OK, Some(response))) }
+    }
+
+    pub fn of_answer(Answer { status, headers, message }: Answer) -> Self {
+        let mut ending = message.map_or_else(Self::accepted, Self::answered_here);
+        if let Last::Reply { status: own_status, headers: own_headers, .. } = &mut ending.last {
+            (*own_status, *own_headers) = (status, headers);
+        }
+        ending
     }
 
     /// For a message that needs no response, and goes no further.
@@ -115,7 +131,7 @@ pub fn reply(call: &Call, refusal: &Refusal) -> Reply {
         is_probe: call.method() == Method::Discover,
         limited_as: call.config.file.limited_as,
     };
-    let text = refusal.text(name(call));
+    let text = refusal.text(call.via.called_as.as_deref().unwrap_or(name(call)));
     // An upstream's failure may quote its credential.
     let text =
         if matches!(refusal, Refusal::Upstream(_)) { call.config.masker.text(&text) } else { text.as_str().into() };

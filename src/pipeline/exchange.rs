@@ -46,6 +46,7 @@ pub struct Exchange {
     tasks: TaskTracker,
     /// Counts the request as in flight until the transport has written the response and asks for more.
     permit: Option<Permit>,
+    edit: Option<Box<dyn FnMut(Part) -> Part + Send>>,
 }
 
 /// The work's end. Dropping it ends the replies.
@@ -64,7 +65,16 @@ struct Shared {
 impl Exchange {
     pub fn start(tasks: &TaskTracker, work: impl FnOnce(Outbox) -> BoxFuture<'static, ()>) -> Self {
         let shared = Arc::new(Mutex::new(Shared::default()));
-        Self { work: Some(work(Outbox(shared.clone()))), shared, tasks: tasks.clone(), permit: None }
+        Self { work: Some(work(Outbox(shared.clone()))), shared, tasks: tasks.clone(), permit: None, edit: None }
+    }
+
+    /// Puts back the part that was taken last, and from then on passes every part through `edit`.
+    pub fn edited(mut self, taken: Option<Part>, edit: impl FnMut(Part) -> Part + Send + 'static) -> Self {
+        if let Some(part) = taken {
+            self.shared.lock().parts.push_front((part, self.permit.take()));
+        }
+        self.edit = Some(Box::new(edit));
+        self
     }
 
     /// Cancel-safe. The first call must be polled until it returns, or the exchange dropped.
@@ -91,7 +101,10 @@ impl Exchange {
         drop(shared);
         self.permit = permit;
         self.let_run(writer);
-        Poll::Ready(Some(part))
+        Poll::Ready(Some(match &mut self.edit {
+            Some(edit) => edit(part),
+            None => part,
+        }))
     }
 
     fn let_run(&mut self, writer: Option<Waker>) {

@@ -21,6 +21,7 @@ pub async fn finish(
 ) {
     let ending = ending.unwrap_or_else(|refusal| {
         record.note_refusal(&refusal);
+        call.via.findings.iter().for_each(|findings| findings.lock().refusal = Some(refusal.clone()));
         Ending::refused(call, &refusal)
     });
     match (ending.effect, ending.last.message()) {

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use http::HeaderMap;
+use parking_lot::Mutex;
 
 use super::body_budget::BodyPermit;
+use super::refusal::Refusal;
 use crate::auth::Identity;
-use crate::config::Upstream;
+use crate::config::{Endpoint, Upstream};
 use crate::mcp::{Malformed, Message};
+use crate::tools::List;
 
 pub struct Inbound {
     pub identity: Arc<Identity>,
@@ -22,6 +25,34 @@ pub struct Inbound {
     pub transport: Transport,
     /// Set if the transport counted the body as in flight before reading it.
     pub body_permit: Option<BodyPermit>,
+    pub via: Via,
+}
+
+/// How a message came to its upstream, if not by the upstream's own path and names. No rule sees any of this.
+#[derive(Clone, Default)]
+pub struct Via {
+    pub endpoint: Option<Arc<Endpoint>>,
+    /// The client's name for the tool, prompt or resource, which is the one that a refusal must use.
+    pub called_as: Option<String>,
+    /// The tool of a search endpoint that the call came wrapped in.
+    pub wrapper: Option<Wrapper>,
+    /// Of the upstream's session, which the endpoint renews.
+    pub session: Option<Arc<SessionStatus>>,
+    /// Set for an endpoint's own request. Its lists come whole and unfiltered, since many callers are served from them.
+    pub findings: Option<Arc<Mutex<Findings>>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wrapper {
+    AnyClass,
+    ReadsOnly,
+}
+
+/// What the pipeline tells an endpoint about its own request, beside the reply.
+#[derive(Default)]
+pub struct Findings {
+    pub refusal: Option<Refusal>,
+    pub tools: Option<Arc<List>>,
 }
 
 pub enum Verb {

@@ -85,8 +85,9 @@ impl<'a> Interrupts<'a> {
         detach_after: Option<Duration>,
     ) -> Self {
         let is_modern_request = call.era() == Era::Modern && call.request_id().is_some();
-        let ends_with_client =
-            call.method().is_standing() || is_modern_request && on_disconnect == OnDisconnect::Default;
+        let ends_with_client = call.method().is_standing()
+            || call.via.findings.is_some()
+            || is_modern_request && on_disconnect == OnDisconnect::Default;
         let detach = detach_after.map(|after| Instant::from_std(call.started) + after);
         let interrupts =
             Self { call, client, shutdown, on_disconnect, ends_with_client, cancelled: false, give_up: None, detach };

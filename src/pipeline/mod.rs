@@ -43,10 +43,14 @@ mod wording;
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 pub use admit::Admission;
 pub use body_budget::{BodyPermit, SMALL_BODY};
+pub use ending::Answer;
 pub use exchange::{Exchange, Outbox, Part};
-pub use inbound::{Inbound, SessionStatus, StepUp, Transport, Verb};
+pub use filter::shows;
+pub use inbound::{Findings, Inbound, SessionStatus, StepUp, Transport, Verb, Via, Wrapper};
 pub use interrupts::Shutdown;
 pub use record::{Recorder, Visitor};
 pub use refusal::{Refusal, Reply};
@@ -71,7 +75,8 @@ use self::record::Record;
 use self::reservations::Reservations;
 use self::reserve::Reserver;
 use self::respond::Responder;
-use crate::upstream::Events;
+use crate::audit::Durability;
+use crate::upstream::{Events, Request};
 
 pub struct Pipeline {
     pub admission: Arc<Admission>,
@@ -103,6 +108,31 @@ impl Pipeline {
     /// One client message in, a stream of messages out. The work runs to its end even if the exchange is dropped.
     pub fn exchange(self: &Arc<Self>, inbound: Inbound) -> Exchange {
         Exchange::start(&self.shutdown.tasks, |client| Box::pin(self.clone().run(inbound, client)))
+    }
+
+    /// As [`Self::exchange`], for a message that no upstream gets. `answer` runs once it is admitted and recorded.
+    pub fn answer<F>(self: &Arc<Self>, inbound: Inbound, answer: F) -> Exchange
+    where
+        F: for<'a> FnOnce(&'a Request, &'a Outbox) -> BoxFuture<'a, Result<Answer, Refusal>> + Send + 'static,
+    {
+        let pipeline = self.clone();
+        Exchange::start(&self.shutdown.tasks, |client| {
+            Box::pin(async move {
+                let Self { admission, router, recorder, .. } = &*pipeline;
+                let mut call = match admission.read(inbound, router.config()).await {
+                    Ok(call) => call,
+                    Err(reply) => return client.refuse(reply),
+                };
+                let (mut record, mut reservations) = (recorder.start(&mut call), Reservations::default());
+                let answering = async {
+                    admission.admit(&mut call, &mut reservations).await?;
+                    recorder.begin(&call, &mut record, Durability::Written).await?;
+                    answer(&call.request, &client).await.map(Ending::of_answer)
+                };
+                let ending = answering.await;
+                finish::finish(recorder, &call, &mut record, &mut reservations, ending, &client).await;
+            })
+        })
     }
 
     async fn run(self: Arc<Self>, inbound: Inbound, client: Outbox) {

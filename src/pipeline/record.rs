@@ -18,7 +18,7 @@ use crate::message::Message;
 use crate::principal::Caller;
 use crate::telemetry::{Metrics, Span, Tracer};
 use crate::tools::Known;
-use crate::upstream::Request;
+use crate::upstream::{HealthBoard, Request};
 
 /// What the stages have found out about a call, for its record.
 #[derive(Default)]
@@ -62,6 +62,7 @@ pub struct Visitor<'a> {
 pub struct Recorder {
     journal: Journal,
     metrics: Arc<Metrics>,
+    health: Arc<HealthBoard>,
     tracer: Option<Arc<Tracer>>,
 }
 
@@ -121,7 +122,12 @@ impl Record {
 
 impl Recorder {
     pub(super) fn new(services: &Services) -> Self {
-        Self { journal: services.journal.clone(), metrics: services.metrics.clone(), tracer: services.tracer.clone() }
+        Self {
+            journal: services.journal.clone(),
+            metrics: services.metrics.clone(),
+            health: services.health.clone(),
+            tracer: services.tracer.clone(),
+        }
     }
 
     pub(super) fn next_id(&self) -> CallId {
@@ -248,7 +254,11 @@ impl Recorder {
         let known = record.known.as_deref().filter(|_| call.method() == Method::ToolsCall);
         let tool = known.map_or("", |known| known.label.get_or_init(|| metrics.tool_label(&known.tool.name)));
         metrics.calls.with_label_values(&[upstream, call.method().as_str(), tool, ending.outcome.as_str()]).inc();
+        if let (Outcome::UpstreamFailed, Some(error)) = (ending.outcome, &ending.error) {
+            self.health.note_failure(upstream, &call.config.masker.text(error));
+        }
         if let Some(time) = ending.upstream_time {
+            self.health.note_response(upstream);
             metrics.upstream_time.with_label_values(&[upstream]).observe(time.as_secs_f64());
             metrics.overhead.observe(duration.saturating_sub(time + record.waited).as_secs_f64());
         }

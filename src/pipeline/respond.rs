@@ -164,6 +164,7 @@ impl Responder {
         let reads_more = call.config.file.results.read_more;
         let edited = match (call.answers().listed(), head.kind) {
             (Some((member, _)), Kind::Result) => return self.adapt_list(decided, member, message, sent).await,
+            _ if call.via.findings.is_some() => None,
             (None, Kind::Result) => declare_capabilities(call, &load(&message).await?),
             // The client asks because of the capability that was declared on the upstream's behalf.
             (Some((member, _)), Kind::Error)
@@ -201,6 +202,10 @@ impl Responder {
         };
         if lists_tools {
             self.lister.overhear(&decided.routed, &page, sent).await?;
+        }
+        if let Some(findings) = call.via.findings.as_ref().filter(|_| call.answers() != Method::TasksList) {
+            findings.lock().tools = tools.view(&call.request).last().filter(|_| lists_tools);
+            return Ok(message);
         }
         let mut edited = filter::filter(call, &page, tools, &self.ownership).await?;
         // On the first page, since clients disagree on which one is the last. A server that ignores cursors sends that

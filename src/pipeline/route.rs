@@ -22,7 +22,7 @@ pub struct Routes {
     pub config: Arc<Config>,
     pub links: BTreeMap<String, Arc<Link>>,
     /// Cancelled when a reload has replaced these.
-    pub(super) replaced: CancellationToken,
+    pub replaced: CancellationToken,
 }
 
 /// A call with the current config, and the way to its upstream.

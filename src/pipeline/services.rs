@@ -17,6 +17,7 @@ use crate::signer::Signer;
 use crate::store::Store;
 use crate::telemetry::{Metrics, Tracer};
 use crate::tools::Tools;
+use crate::upstream::HealthBoard;
 
 pub struct Services {
     pub clock: Clock,
@@ -32,6 +33,7 @@ pub struct Services {
     pub dedupe: Dedupe,
     pub results: Results,
     pub tools: Arc<Tools>,
+    pub health: Arc<HealthBoard>,
     pub signer: Signer,
     pub metrics: Arc<Metrics>,
     pub tracer: Option<Arc<Tracer>>,

@@ -27,10 +27,11 @@ struct Table {
 
 const PLAIN: Table = Table { name: "", topic: None, only: "", returning: "tally, CAST(0 AS BIGINT)", batch: 500 };
 const UNTALLIED: &str = "CAST(NULL AS TEXT), CAST(0 AS BIGINT)";
-const TABLES: [Table; 10] = [
+const TABLES: [Table; 11] = [
     Table { name: "history", ..PLAIN },
     Table { name: "tasks", ..PLAIN },
     Table { name: "answers", ..PLAIN },
+    Table { name: "endpoint_sessions", ..PLAIN },
     Table { name: "spent_tokens", ..PLAIN },
     Table { name: "sign_ins", returning: UNTALLIED, ..PLAIN },
     Table { name: "budgets", batch: 50, ..PLAIN },

@@ -25,6 +25,10 @@ pub struct Metrics {
     pub cuts: IntCounterVec,
     /// By result: `ok` or `failed`.
     pub reloads: IntCounterVec,
+    /// By upstream, for those that have had a request.
+    pub upstream_up: GaugeVec,
+    /// By upstream and cause. Each upstream has at most one.
+    pub upstream_error: GaugeVec,
     pub held: IntGauge,
     pub streams: IntGauge,
     pub approvals_pending: IntGauge,
@@ -53,6 +57,8 @@ impl Metrics {
             HistogramOpts::new("upstream_seconds", "Time from sending a request to having its response.")
                 .buckets(vec![0.001, 0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0]);
         let budget_used = Opts::new("budget_used_ratio", "The share of a budget that its fullest scope has used.");
+        let upstream_up = Opts::new("upstream_up", "0 if the upstream's last request got no response.");
+        let upstream_error = Opts::new("upstream_last_error_seconds", "The Unix time of the upstream's last failure.");
         let reloads = counters("config_reloads_total", "Attempts to reload the config.", &["result"])?;
         // A counter that first appears at 1 shows no increase, so an alert would miss the first failure.
         reloads.with_label_values(&["failed"]).reset();
@@ -62,6 +68,8 @@ impl Metrics {
             upstream_time: add(&registry, HistogramVec::new(upstream_time, &["upstream"]))?,
             cuts: counters("results_cut_total", "Results that were shortened.", &["upstream"])?,
             reloads,
+            upstream_up: add(&registry, GaugeVec::new(upstream_up, &["upstream"]))?,
+            upstream_error: add(&registry, GaugeVec::new(upstream_error, &["upstream", "cause"]))?,
             held: gauge("calls_held", "Calls that this process is holding.")?,
             streams: gauge("streams_open", "Standing streams that this process has open.")?,
             approvals_pending: gauge("approvals_pending", "Approvals waiting for a decision, in all processes.")?,

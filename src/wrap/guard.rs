@@ -30,11 +30,15 @@ impl OwnFiles {
         source.overrides.laptop = true;
         source.overrides.include = super::user_folder().as_deref().and_then(super::user_policy);
         let mut config = source.load()?;
-        config.guard = Some(Arc::new(Self::of(&config, upstream.and_then(|name| config.upstreams.get(name)), None)));
+        config.guard = Some(Arc::new(Self::of(
+            &config,
+            upstream.and_then(|name| config.upstreams.get(name)).map_or(&[], std::slice::from_ref),
+            None,
+        )));
         Ok(config)
     }
 
-    pub fn of(config: &Config, upstream: Option<&Arc<Upstream>>, user_folder: Option<PathBuf>) -> Self {
+    pub fn of(config: &Config, upstreams: &[Arc<Upstream>], user_folder: Option<PathBuf>) -> Self {
         let own = [config.state.clone()]
             .into_iter()
             .chain(user_folder)
@@ -46,14 +50,15 @@ impl OwnFiles {
             folders.into_iter().chain([backup_of(&file), file])
         });
         let fence = Fence::new(own, configs.chain(std::env::current_exe()));
-        if let Some(config::Target::Program(program)) = upstream.map(|upstream| &upstream.target) {
+        for upstream in upstreams {
+            let config::Target::Program(program) = &upstream.target else { continue };
             fence.add_base(&program.cwd.to_string_lossy());
             for value in disk::values(&program.command) {
                 fence.add_base(value);
                 fence.add_base(&program.cwd.join(value).to_string_lossy());
             }
         }
-        Self { fence, disks: Disks::of(upstream) }
+        Self { fence, disks: Disks::of(upstreams) }
     }
 
     /// Takes note of the folders in a client's answer to `roots/list`, if that is what `response` is.

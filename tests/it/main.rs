@@ -6,6 +6,7 @@ pub mod harness;
 
 mod audit;
 mod console;
+mod endpoints;
 mod eras;
 mod eval;
 mod gateway;

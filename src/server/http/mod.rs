@@ -1,4 +1,4 @@
-//! The Streamable HTTP transport: `/mcp/<upstream>`, and `/mcp` when there is just one.
+//! The Streamable HTTP transport: `/mcp`, `/mcp/<upstream>` and `/mcp/<endpoint>`.
 
 mod body;
 mod callers;
@@ -23,7 +23,8 @@ use super::cors::Cors;
 use super::listen::{Listener, Unread};
 use super::{edge, sse};
 use crate::auth::Identity;
-use crate::config::{Config, Upstream};
+use crate::config::{Config, Endpoint, Upstream};
+use crate::endpoint::Endpoints;
 use crate::limit::Space;
 use crate::mcp::headers::Accepts;
 use crate::mcp::{self, MAX_MESSAGE, Summary};
@@ -38,6 +39,7 @@ const SITE_PATHS: [&str; 3] = ["/oauth/", "/account", "/.well-known/oauth-author
 
 struct Server {
     pipeline: Arc<Pipeline>,
+    endpoints: Endpoints,
     callers: Arc<Callers>,
     sse: sse::Sessions,
     /// Serves the paths that start with one of [`SITE_PATHS`].
@@ -57,17 +59,13 @@ struct Arrival {
 }
 
 /// Serves until the gateway drains and the open requests have ended.
-pub async fn serve(
-    pipeline: Arc<Pipeline>,
-    callers: Arc<Callers>,
-    site: axum::Router,
-    spool: Spool,
-    listener: Listener,
-) {
+pub async fn serve(endpoints: Endpoints, callers: Arc<Callers>, site: axum::Router, spool: Spool, listener: Listener) {
+    let pipeline = endpoints.pipeline().clone();
     let server = Arc::new(Server {
         callers,
         site,
-        sse: sse::Sessions::new(pipeline.clone(), spool),
+        sse: sse::Sessions::new(endpoints.clone(), spool),
+        endpoints,
         pipeline: pipeline.clone(),
     });
     let recording = pipeline.clone();
@@ -128,8 +126,8 @@ impl Server {
             return Ok(body::own(Reply { status: StatusCode::OK, headers: HeaderMap::new(), message }));
         }
         let upstream = upstream_at(path, config).cloned();
-        let identity =
-            self.callers.authenticate(upstream.as_ref().map(|it| it.name.as_str()), head, peer, config).await?;
+        let name = upstream.as_ref().map(|it| it.name.as_str()).filter(|name| *name != Endpoint::ALL);
+        let identity = self.callers.authenticate(name, head, peer, config).await?;
         let serving = async {
             let upstream = upstream.ok_or_else(no_such_endpoint)?;
             let (verb, body_permit, accepts) = match arrival.head.method {
@@ -146,11 +144,21 @@ impl Server {
             let headers = std::mem::take(&mut arrival.head.headers);
             let (identity, peer) = (identity.clone(), Some(peer));
             let transport = Transport::Http(self.step_up(&identity, &arrival.head.uri));
-            let inbound = Inbound { identity, peer, upstream, verb, headers, query, transport, body_permit };
+            let inbound = Inbound {
+                identity,
+                peer,
+                upstream,
+                verb,
+                headers,
+                query,
+                transport,
+                body_permit,
+                via: Default::default(),
+            };
             let exchange = if is_sse {
                 Box::pin(self.sse.exchange(inbound, &arrival.head.uri)).await?
             } else {
-                self.pipeline.exchange(inbound)
+                self.endpoints.exchange(inbound, &arrival.config).await
             };
             Ok(body::respond(exchange, accepts).await)
         };
@@ -274,11 +282,11 @@ impl Arrival {
 
 fn upstream_at<'a>(path: &str, config: &'a Config) -> Option<&'a Arc<Upstream>> {
     match sse::twin_of(path).unwrap_or(path).strip_prefix("/mcp")?.trim_end_matches('/') {
-        "" => config.sole_upstream(),
-        name => config.upstreams.get(name.strip_prefix('/')?),
+        "" => config.at(None),
+        name => config.at(Some(name.strip_prefix('/')?)),
     }
 }
 
 fn no_such_endpoint() -> Refusal {
-    Refusal::http(StatusCode::NOT_FOUND, "no upstream is at this path; use /mcp/<upstream>")
+    Refusal::http(StatusCode::NOT_FOUND, "nothing is at this path; use /mcp, /mcp/<upstream> or /mcp/<endpoint>")
 }
