@@ -62,7 +62,7 @@ impl Remote {
         let (mut entries, mut query, mut more) = (Vec::new(), query.clone(), true);
         while more && entries.len() < most {
             let filter = Filter { limit: Some(MAX_PAGE.min(most - entries.len())), ..Filter::from(&query) };
-            let page: Option<Page> = self.send(&format!("log?{}", filter.to_query_string()), None).await?;
+            let page: Option<Page> = self.send(&format!("log?{}", serde_urlencoded::to_string(filter)?), None).await?;
             let page = page.context("the gateway sent no log")?;
             more = page.older.is_some() && !page.entries.is_empty();
             query.until = page.older;

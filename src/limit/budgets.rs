@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use super::accounts::{self, Reservation};
 use super::ledger::{Answer, Over, Request};
 use super::queue::Queue;
+use crate::config::Config;
 use crate::policy::Charge;
 use crate::store::{Result, Store, args};
 use crate::units::{Span, Time};
@@ -26,16 +27,27 @@ pub struct Usage {
     pub window: Span,
 }
 
+impl Usage {
+    /// The store has each budget's limit as of its last charge, and budgets whose rule has gone.
+    pub fn as_configured(self, config: &Config) -> Option<Self> {
+        let rule = config.policy.rules().iter().find(|rule| *rule.name == *self.rule);
+        match rule.and_then(|rule| rule.budget.as_ref()) {
+            Some(budget) => Some(Self { max: budget.max.0, window: budget.window, ..self }),
+            // Wrapped servers share their state, and each has rules of its own.
+            None => (config.laptop || config.upstreams.is_empty()).then_some(self),
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Budgets {
     store: Store,
-    /// One for each transaction that the store can run at once.
-    queues: Arc<[Arc<Queue>]>,
+    queue: Arc<Queue>,
 }
 
 impl Budgets {
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), queues: (0..store.writers()).map(|_| Arc::default()).collect() }
+        Self { store: store.clone(), queue: Arc::default() }
     }
 
     /// Takes all of the charges or none, and then names every budget in the way. The rules in `overdraw` may go over.
@@ -44,7 +56,7 @@ impl Budgets {
         if charges.is_empty() {
             return Ok(Ok(Reservation::default()));
         }
-        let (budgets, answer) = (self.clone(), self.ask(Request::taking(charges, now, overdraw)));
+        let (budgets, answer) = (self.clone(), self.queue.ask(&self.store, Request::taking(charges, now, overdraw)));
         let take = async move { Ok((budgets, answer.await?)) };
         let give_back = |(budgets, taken): (Self, Result<_, _>)| drop(taken.map(|taken| budgets.refund(taken)));
         Ok(self.store.take(take, give_back).await?.1)
@@ -55,14 +67,7 @@ impl Budgets {
         if charges.is_empty() {
             return Ok(Vec::new());
         }
-        Ok(self.ask(Request::looking(charges, now)).await?.err().unwrap_or_default())
-    }
-
-    /// Requests that begin with one budget share a queue, and so a transaction.
-    fn ask(&self, request: Request) -> impl Future<Output = Answer> + use<> {
-        let first = request.budgets().next().unwrap_or_default();
-        let queue = first.bytes().map(usize::from).sum::<usize>() % self.queues.len();
-        self.queues[queue].ask(&self.store, request)
+        Ok(self.queue.ask(&self.store, Request::looking(charges, now)).await?.err().unwrap_or_default())
     }
 
     /// For a call that is known not to have been sent. Starts at once, and need not be awaited. It is tried only once,

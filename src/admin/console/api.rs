@@ -13,8 +13,8 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use super::filter::Filter;
 use super::guard::Address;
-use super::log::Filter;
 use super::problem::{self, MAX_BODY, Problem, Result};
 use super::state::{Console, Shared};
 use crate::admin::action::{Action, Reply};
@@ -44,6 +44,7 @@ struct Denial {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Freeze {
+    owner: Option<String>,
     key: Option<String>,
     upstream: Option<String>,
     reason: Option<String>,
@@ -93,8 +94,10 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
     let approvals = async |client: Known, Query(filter)| client.perform(Action::ListApprovals(filter)).await;
     let approval = async |client: Known, Path(id): Id| client.perform(Action::ShowApproval { id }).await;
     let tools = async |client: Known, Query(Tools { upstream })| client.perform(Action::ListTools { upstream }).await;
-    let log = async |client: Known, Query(filter): Query<Filter>| client.0.0.log_page(&filter).await.map(Json);
-    let call = async |client: Known, Path(id): Id| client.0.0.call(&id).await.map(Json);
+    let log = async |client: Known, Query(filter): Query<Filter>| {
+        client.0.0.log_page(&client.0.1, &filter, None).await.map(Json)
+    };
+    let call = async |client: Known, Path(id): Id| client.0.0.call(&client.0.1, &id).await.map(Json);
     Router::new()
         .route("/approvals", get(approvals))
         .route("/approvals/{id}", get(approval))
@@ -114,7 +117,10 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
             "/keys/{name}/rotate",
             on(|name, body| read(body).map(|Rotate { prefix }| Action::RotateKey { name, prefix })),
         )
+        .route("/keys/{name}/edit", on(|name, body| Ok(Action::EditKey { name, edit: read(body)? })))
         .route("/keys/{name}/revoke", on(|name, body| bare(body, Action::RevokeKey { name })))
+        .route("/slack/link", with(|body| bare(body, Action::LinkSlack)))
+        .route("/slack/unlink", with(|body| bare(body, Action::UnlinkSlack)))
         .route("/seal/rotate", with(|body| bare(body, Action::RotateSigningSecret)))
         .route("/log", get(log))
         .route("/log/{id}", get(call))
@@ -123,8 +129,8 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
 }
 
 fn freeze(body: &Bytes) -> Result<Action> {
-    read(body).map(|Freeze { key, upstream, reason, force }| Action::Freeze {
-        scope: Scope { key, upstream, ..Scope::default() },
+    read(body).map(|Freeze { owner, key, upstream, reason, force }| Action::Freeze {
+        scope: Scope { owner, key, upstream },
         reason,
         force,
     })
@@ -163,7 +169,7 @@ async fn require_key(
     let holder = match server::http::presented(request.headers()) {
         Some(key) => console.identify(key, address).await,
         None => {
-            let cause = "send an approver's or an admin's key as `Authorization: Bearer tg_…`";
+            let cause = "send an approver's, an auditor's or an admin's key as `Authorization: Bearer tg_…`";
             Err(Problem(StatusCode::UNAUTHORIZED, cause.into()))
         }
     };

@@ -16,8 +16,6 @@ pub struct Traffic {
     slot: Duration,
     slots: Vec<Tally>,
     pub total: Tally,
-    /// The entries of the log that were looked at.
-    pub read: usize,
     /// The refusals in `total` that the log has only as a count.
     pub counted: u64,
 }
@@ -98,11 +96,10 @@ impl Tally {
 impl Traffic {
     pub fn new(now: Time, span: Duration) -> Self {
         let slots = std::iter::repeat_with(Tally::default).take(SLOTS).collect();
-        Self { from: now - span, slot: span / SLOTS as u32, slots, total: Tally::default(), read: 0, counted: 0 }
+        Self { from: now - span, slot: span / SLOTS as u32, slots, total: Tally::default(), counted: 0 }
     }
 
     pub fn add(&mut self, entry: &Entry) {
-        self.read += 1;
         let (ending, calls, millis) = match entry {
             Entry::Call(call) if call.method == "tools/call" => {
                 // The upstream's own time, so that a wait for a person is not latency. A call that timed out has none.
@@ -122,9 +119,9 @@ impl Traffic {
         self.total.add(ending, calls, millis);
     }
 
-    /// The times at the start and the middle of the axis.
-    pub fn ticks(&self) -> [Time; 2] {
-        [self.from, self.from + self.slot * (SLOTS as u32 / 2)]
+    /// The times at the start, the middle and the end of the axis.
+    pub fn ticks(&self) -> [Time; 3] {
+        [0, SLOTS / 2, SLOTS].map(|slots| self.from + self.slot * slots as u32)
     }
 
     pub fn outcomes(&self) -> Chart {

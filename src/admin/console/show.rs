@@ -6,7 +6,7 @@ use std::fmt;
 use askama::filters::{self, Html};
 
 use crate::analysis::report::{self, Group};
-use crate::audit::Row;
+use crate::audit::{Event, Row};
 use crate::catalog::Class;
 use crate::mcp::Outcome;
 use crate::text;
@@ -85,6 +85,24 @@ pub fn hidden(name: &str, value: &str) -> String {
     format!(r#"<input type="hidden" name="{name}" value="{}">"#, escaped(value))
 }
 
+/// A labelled text field. `hint` shows while it is empty.
+pub fn field(label: &str, name: &str, value: &str, hint: &str) -> String {
+    let value = escaped(value);
+    format!(
+        r#"<label><span>{label}</span><input name="{name}" value="{value}" placeholder="{hint}" autocapitalize="off" autocomplete="off"></label>"#
+    )
+}
+
+/// A person, or else a key that has no owner, as a link to their timeline.
+pub fn person(base: impl fmt::Display, owner: &str, key: &str) -> String {
+    let (field, name) = if owner.is_empty() || owner == key { ("key", key) } else { ("owner", owner) };
+    if name.is_empty() {
+        return String::new();
+    }
+    let query = serde_urlencoded::to_string([(field, name), ("skip_routine", "true")]).unwrap_or_default();
+    format!(r#"<a href="{base}/calls?{}">{}</a>"#, escaped(&query), escaped(name))
+}
+
 /// The tone of a line of a diff.
 pub fn change(line: &str) -> &'static str {
     match line.bytes().next() {
@@ -93,6 +111,11 @@ pub fn change(line: &str) -> &'static str {
         Some(b'~') => "warn",
         _ => "plain",
     }
+}
+
+/// The approval that an event is about.
+pub fn approval_of(event: &Event) -> Option<Cow<'_, str>> {
+    json::string(json::at(event.details.get(), &["approval_id"])?)
 }
 
 /// An event's details as `name: value`, leaving out what is empty.

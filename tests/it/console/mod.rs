@@ -4,14 +4,16 @@ mod api;
 mod notify;
 mod pages;
 mod revoking;
+mod rights;
 mod sessions;
+mod stories;
 mod who_decides;
 
 use http::{HeaderMap, Method, StatusCode};
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::harness::{Era, Events, Gateway, Upstream};
+use crate::harness::{Era, Events, Gateway, Upstream, eventually};
 
 /// One signed-in session, with no script, which follows no redirect by itself.
 #[derive(Clone)]
@@ -75,7 +77,7 @@ impl Page {
     /// The first group of the pattern's first match.
     fn find(&self, pattern: &str) -> String {
         let found = Regex::new(pattern).unwrap().captures(&self.text);
-        found.unwrap_or_else(|| panic!("no {pattern} in {}", self.text))[1].replace("&amp;", "&")
+        found.unwrap_or_else(|| panic!("no {pattern} in {}", self.text))[1].replace("&amp;", "&").replace("&#38;", "&")
     }
 
     #[track_caller]
@@ -111,6 +113,14 @@ impl Browser {
 
     async fn get(&self, path: &str) -> Page {
         send(self.request(Method::GET, path)).await
+    }
+
+    /// A page whose figures or search may take more than one visit on a busy machine.
+    async fn wait_for(&self, path: &str, words: &[&str]) -> Page {
+        eventually(&format!("{path} shows {words:?}"), async || {
+            Some(self.get(path).await).filter(|page| words.iter().all(|word| page.text.contains(word)))
+        })
+        .await
     }
 
     fn form(&self, path: &str, fields: &[(&str, &str)]) -> reqwest::RequestBuilder {

@@ -1,7 +1,6 @@
 //! What each page shows and does, with no script.
 
 use super::*;
-use crate::harness::eventually;
 
 const HOSTILE: &str = "</dd><img src=x onerror=alert(1)>\"'\u{202e}";
 
@@ -28,7 +27,7 @@ async fn a_request_shows_what_a_decision_needs_and_one_click_releases_it() {
     let _again = hold(&gateway, arguments).await;
     let inbox = browser.get("/").await;
     inbox.shows(&[
-        "<b>agent</b>",
+        ">agent</a></b>",
         "delete_note",
         "A fixture.",
         "the tool is irreversible",
@@ -43,7 +42,7 @@ async fn a_request_shows_what_a_decision_needs_and_one_click_releases_it() {
         "/calls/{}",
         gateway.rows(&["log", "--tool", "delete_note", "--outcome", "ok"]).await[0]["id"].as_str().unwrap()
     );
-    browser.get(&call).await.shows(&["<b>ada</b>: approval approved"]);
+    browser.wait_for(&call, &["<dt>Approved by</dt><dd>ada", "approval approved", "The tool is irreversible"]).await;
 }
 
 #[tokio::test]
@@ -83,13 +82,21 @@ async fn hostile_text_stays_text_on_every_page() {
     gateway.logged("declined", 1).await;
     let call = format!("/calls/{}", gateway.logged("protocol_error", 1).await[0]["id"].as_str().unwrap());
     let encoded: String = url::form_urlencoded::byte_serialize(HOSTILE.as_bytes()).collect();
-    let echoes =
-        ["/calls?tool=", "/calls?since=", "/tools?find=", "/enter?link="].map(|path| format!("{path}{encoded}"));
+    let echoes = [
+        "/calls?tool=",
+        "/calls?owner=",
+        "/calls?since=",
+        "/tools?find=",
+        "/keys?find=",
+        "/explain?tool=",
+        "/enter?link=",
+    ]
+    .map(|path| format!("{path}{encoded}"));
     let approval = format!("/approvals/{id}");
     for path in
         ["/calls", "/overview", "/tools", "/report", &call, &approval].into_iter().chain(echoes.iter().map(|it| &**it))
     {
-        pages.push(browser.get(path).await);
+        pages.push(browser.wait_for(path, &["onerror"]).await);
     }
     for page in pages {
         page.shows(&["onerror"]);
@@ -131,7 +138,11 @@ async fn a_grant_is_listed_used_and_revoked() {
     assert_eq!(client.call("delete_note", json!({ "id": 2 })).await.outcome(), "ok");
     let revoke = browser.get("/").await.find(r#"(/grants/\w+/revoke)"#);
     for _ in 0..2 {
-        assert_eq!(browser.post(&revoke, &[]).await.status, 303);
+        let revoked = browser.post(&revoke, &[]).await;
+        browser
+            .get(revoked.header("location").strip_prefix(&browser.base).unwrap())
+            .await
+            .shows(&["no longer in force"]);
     }
     assert_eq!(client.call("delete_note", json!({ "id": 3 })).await.outcome(), "pending");
 }
@@ -185,8 +196,8 @@ async fn only_an_admin_freezes_and_manages_keys() {
     assert_eq!(write().await.outcome(), "ok");
     admin.post("/freeze", &[("key", "bot"), ("upstream", ""), ("reason", "drill")]).await;
     assert_eq!(write().await.outcome(), "denied");
-    let overview = admin.get("/overview").await;
-    overview.shows(&["Frozen for key bot", "1 call ok", "The audit log has room for"]);
+    let overview =
+        admin.wait_for("/overview", &["Frozen for key bot", "1 call ok", "The audit log has room for"]).await;
     assert_eq!(admin.post(&overview.find(r#"(/unfreeze[^"]*)"#), &[]).await.status, 303);
     assert_eq!(write().await.outcome(), "ok");
     admin.post("/keys/bot/revoke", &[]).await;

@@ -102,7 +102,7 @@ let sendings = 0;
 // The answer is shown in place: the new page if the action worked, and else the cause, beside the form.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (!(form instanceof HTMLFormElement && form.method === "post" && form.closest("#main"))) return;
+  if (!(form instanceof HTMLFormElement && form.method === "post" && form.closest("#main")) || "leaves" in form.dataset) return;
   event.preventDefault();
   if (sendings % 2) return;
   sendings++;

@@ -8,7 +8,7 @@ use crate::catalog::Tool;
 use crate::config::{Config, Upstream};
 use crate::limit::Usage;
 use crate::policy::{Charge, History, Request, Target};
-use crate::principal::Caller;
+use crate::principal::{Caller, same_person};
 use crate::tools::pins::Pin;
 use crate::units::Span;
 
@@ -50,6 +50,17 @@ impl Circumstances {
         };
         config.judge(&call).charges.into_iter().map(gauge).collect()
     }
+}
+
+/// The budgets that are counted for one of these keys, people or groups.
+pub fn of_caller(usage: Vec<Usage>, keys: &[&str], owner: &str, groups: &[String]) -> Vec<Gauge> {
+    let is_theirs = |label: &str| match label.split_once('=') {
+        Some(("key" | "caller.key", key)) => keys.contains(&key),
+        Some(("group", group)) => groups.iter().any(|theirs| theirs == group),
+        Some(("caller.owner", person)) => same_person(person, owner),
+        _ => false,
+    };
+    usage.into_iter().filter(|usage| usage.scope.split(',').any(is_theirs)).map(|it| Gauge::new(it, None)).collect()
 }
 
 impl Gauge {

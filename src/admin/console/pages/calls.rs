@@ -1,84 +1,119 @@
-//! The audit log, and one call in it.
-
-use std::ops::ControlFlow;
+//! The audit log, with the calls that are held above it. For one person or key, it is their timeline.
 
 use askama::Template;
 use axum::Extension;
-use axum::extract::{Path, Query};
-use axum::response::Response;
+use axum::extract::Query;
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
 
 use super::assets;
-use super::visit::{Frame, Visit, draw};
-use crate::admin::console::arguments::Arguments;
-use crate::admin::console::log::{Filter, Page};
-use crate::admin::console::problem::Result;
+use super::budgets::{self, Gauge};
+use super::visit::{Frame, Visit, ask, draw};
+use crate::admin::action::Action;
+use crate::admin::console::filter::Filter;
+use crate::admin::console::problem::{Problem, Result};
+use crate::admin::console::reads::{Page, SEARCH_FOR};
 use crate::admin::console::show;
 use crate::analysis::report::Group;
-use crate::audit::{self, Entry, Event, Note, Row};
+use crate::approval::{self, Approval, Grant};
+use crate::audit::{self, Entry};
+use crate::auth::Key;
+use crate::catalog::Class;
+use crate::config::Upstream;
 use crate::mcp::Outcome;
+use crate::policy::ToolPattern;
+use crate::principal::{Right, same_person};
 use crate::text;
-use crate::wire::json;
 
-/// The entries before a call's end that are searched for the decisions on it.
-const MAX_SEARCHED: usize = 100_000;
+/// The most held calls, budgets, grants and keys that are listed beside the log.
+const MAX_BESIDE: usize = 20;
 
 #[derive(Template)]
 #[template(path = "calls.html", config = "src/admin/console/askama.toml")]
 struct Calls {
     frame: Frame,
     filter: Filter,
-    page: Page,
+    found: Found,
+    /// Why the filter was refused.
+    cause: Option<String>,
 }
 
-#[derive(Template)]
-#[template(path = "call.html", config = "src/admin/console/askama.toml")]
-struct CallPage {
-    frame: Frame,
-    call: Row,
-    /// On its approval or its grant, oldest first.
-    decisions: Vec<Event>,
-    /// Whether its approval still has a page.
-    has_approval: bool,
+#[derive(Default)]
+struct Found {
+    page: Page,
+    /// Newest first. The log has such a call only once it is sent or answered.
+    held: Vec<Approval>,
+    subject: Option<Subject>,
+}
+
+/// What is in force for the one person or key that the filter names.
+struct Subject {
+    name: String,
+    keys: Vec<Key>,
+    budgets: Vec<Gauge>,
+    grants: Vec<Grant>,
 }
 
 pub async fn page(Extension(visit): Extension<Visit>, Query(mut filter): Query<Filter>) -> Result<Response> {
     filter.events.get_or_insert(true);
-    let (page, frame) = (visit.console.log_page(&filter).await?, visit.frame("Calls").await?);
-    draw(move || Calls { frame, filter, page }).await
+    let (status, found, cause) = match find(&visit, &filter).await {
+        Ok(found) => (StatusCode::OK, found, None),
+        Err(Problem(status, cause)) => (status, Found::default(), Some(cause)),
+    };
+    let frame = visit.frame("Calls").await?;
+    Ok((status, draw(move || Calls { frame, filter, found, cause }).await?).into_response())
 }
 
-pub async fn call(Extension(visit): Extension<Visit>, Path(id): Path<String>) -> Result<Response> {
-    let (call, frame) = (visit.console.call(&id).await?, visit.frame("Calls").await?);
-    let approvals = &visit.console.gateway.services().approvals;
-    let has_approval = match &call.approval_id {
-        Some(id) => approvals.find(id).await?.is_some(),
-        None => false,
-    };
-    let decisions = decisions(&visit, &call).await?;
-    draw(move || CallPage { frame, call, decisions, has_approval }).await
+async fn find(visit: &Visit, filter: &Filter) -> Result<Found> {
+    let (query, page) = (filter.query()?, visit.console.log_page(&visit.who, filter, Some(SEARCH_FOR)).await?);
+    Ok(Found { held: held(visit, &query).await?, subject: subject(visit, &query, &page).await?, page })
 }
 
-/// The events that name the call's approval or grant. Unlike those, they last as long as the log does.
-async fn decisions(visit: &Visit, call: &Row) -> Result<Vec<Event>> {
-    let grant = call.notes.iter().find_map(|note| if let Note::Grant { id } = note { Some(id) } else { None });
-    let Some(id) = call.approval_id.as_ref().or(grant).map(|id| json::quote(id)) else { return Ok(Vec::new()) };
-    let day = chrono::TimeDelta::days(1);
-    let ended = call.duration_ms.map_or(day, |millis| chrono::TimeDelta::milliseconds(millis as i64 + 1000));
-    let (since, until) = (Some(call.time - day), Some(call.time + ended));
-    let query = audit::Query { since, until, events: true, limit: Some(MAX_SEARCHED), ..Default::default() };
-    let read = move |log: audit::Log| {
-        let mut events = Vec::new();
-        log.newest_first(&query, |entry| {
-            if let Entry::Event(event) = entry
-                && event.details.get().contains(&id)
-            {
-                events.insert(0, event);
-            }
-            ControlFlow::Continue(())
-        })?;
-        Ok(events)
+async fn held(visit: &Visit, query: &audit::Query) -> Result<Vec<Approval>> {
+    let wants_held = query.until.is_none()
+        && query.method.as_ref().is_none_or(|method| method == "tools/call")
+        && (query.outcomes.is_empty() || query.outcomes == [Outcome::Pending]);
+    if !wants_held {
+        return Ok(Vec::new());
+    }
+    let person = query.key.clone().or(query.owner.clone()).unwrap_or_default();
+    let filter =
+        approval::Filter { person, upstream: query.upstream.clone().unwrap_or_default(), ..Default::default() };
+    let pattern = query.tool.as_ref().and_then(|tool| tool.parse::<ToolPattern>().ok());
+    let matches = |held: &Approval| {
+        let by_pattern = |pattern: &ToolPattern| pattern.matches(Upstream::name_in(&held.upstream), &held.tool);
+        query.tool.as_ref().is_none_or(|tool| *tool == held.tool || pattern.as_ref().is_some_and(by_pattern))
+            && query.key.as_ref().is_none_or(|key| *key == held.key)
+            && query.owner.as_ref().is_none_or(|owner| same_person(owner, &held.owner))
+            && query.rule.as_ref().is_none_or(|rule| held.need.rules.contains(rule))
+            && query.approval_id.as_ref().is_none_or(|id| *id == held.id)
+            && query.class.is_none_or(|class| class == held.class)
+            && query.since.is_none_or(|since| since <= held.opened)
     };
-    visit.console.read_log(read).await
+    let waiting = ask!(visit, Action::ListApprovals(filter), Approvals);
+    Ok(waiting.into_iter().rev().map(|shown| shown.approval).filter(matches).collect())
+}
+
+async fn subject(visit: &Visit, query: &audit::Query, page: &Page) -> Result<Option<Subject>> {
+    let Some(name) = query.key.clone().or(query.owner.clone()) else { return Ok(None) };
+    let is_theirs = |key: &str, owner: Option<&str>| match &query.key {
+        Some(wanted) => key == wanted,
+        None => same_person(owner.unwrap_or(key), &name),
+    };
+    let mut keys = if visit.who.may(Right::Audit) { ask!(visit, Action::ListKeys, Keys) } else { Vec::new() };
+    keys.retain(|key| is_theirs(&key.name, key.owner.as_deref()));
+    let mut grants = ask!(visit, Action::ListGrants, Grants);
+    grants.retain(|grant| is_theirs(&grant.key, Some(&grant.owner)));
+    let usage = ask!(visit, Action::ListBudgets, Budgets);
+
+    // Someone who calls with a token has no key, and is known only from their calls.
+    let calls =
+        || page.entries.iter().filter_map(|entry| if let Entry::Call(call) = entry { Some(call) } else { None });
+    let names = keys.iter().map(|key| &key.name).chain(calls().map(|call| &call.key)).chain(&query.key);
+    let groups = keys.iter().flat_map(|key| &key.groups).chain(calls().take(1).flat_map(|call| &call.groups));
+    let (names, groups): (Vec<_>, Vec<_>) = (names.map(String::as_str).collect(), groups.cloned().collect());
+    let budgets = budgets::of_caller(usage, &names, &name, &groups);
+    Ok(Some(Subject { name, keys, budgets, grants }))
 }
 
 impl Calls {
@@ -88,47 +123,8 @@ impl Calls {
         refusals.map(Outcome::as_str).collect::<Vec<_>>().join(",")
     }
 
-    /// The query string of the next page.
+    /// The address of the next page.
     fn older(&self) -> Option<String> {
-        Some(Filter { until: self.page.older?.to_rfc3339(), ..self.filter.clone() }.to_query_string())
-    }
-}
-
-impl CallPage {
-    fn facts(&self) -> Vec<(&'static str, String)> {
-        let call = &self.call;
-        let kept = |id: &String| if id.is_empty() { "not kept".to_owned() } else { id.clone() };
-        let facts = [
-            ("Upstream", call.upstream.clone()),
-            ("Method", call.method.clone()),
-            ("Class", call.class.map(|class| class.to_string()).unwrap_or_default()),
-            ("Rule", call.rule.clone().unwrap_or_default()),
-            ("Took", show::millis(call.duration_ms)),
-            ("In the upstream", show::millis(call.upstream_ms)),
-            ("Result", show::bytes(call.result_bytes)),
-            ("Cut; the whole result", call.result_id.as_ref().map(kept).unwrap_or_default()),
-            ("From", call.peer.map(|peer| peer.to_string()).unwrap_or_default()),
-            ("Session", call.session.clone().unwrap_or_default()),
-            ("Made by", if call.own { "the gateway itself".into() } else { String::new() }),
-        ];
-        facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
-    }
-
-    fn notes(&self) -> Vec<String> {
-        let words = |note: &Note| match note {
-            Note::Schema { errors } => errors.iter().map(ToString::to_string).collect(),
-            Note::UnknownTool { nearest: Some(name) } => vec![format!("No such tool; the nearest is {name}.")],
-            Note::UnknownTool { nearest: None } => vec!["No such tool.".into()],
-            Note::Shadow { rule, action } => vec![format!("Shadow rule {rule} matched, and would {action}.")],
-            Note::Observed { outcome, .. } => vec![format!("Outside observe mode, this would have been {outcome}.")],
-            Note::Defaults { fields } => vec![format!("Defaults were used for {}.", fields.join(", "))],
-            Note::ConditionError { rule, error } => vec![format!("The condition of rule {rule} failed: {error}")],
-            Note::Repeat { of } => vec![format!("This repeats call {of}.")],
-            Note::Grant { id } => vec![format!("Grant {id} stood in for an approval.")],
-            Note::Continuation => vec!["This carries answers that the upstream asked for.".into()],
-            Note::Query { query } => vec![format!("It was sent with the query ?{query}")],
-            Note::Class { tool_class, reason } => vec![format!("Its tool is {tool_class}, but {reason}.")],
-        };
-        self.call.notes.iter().flat_map(words).collect()
+        Some(self.frame.link("/calls", Filter { until: self.found.page.older?.to_rfc3339(), ..self.filter.clone() }))
     }
 }

@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use super::budgets::{Circumstances, Gauge};
 use super::history::{self, History};
-use super::visit::{Frame, Visit, ask};
-use crate::admin::action::Action;
+use super::visit::Visit;
 use crate::admin::console::problem::{Problem, Result};
 use crate::admin::console::show;
 use crate::approval::{Shown, State};
 use crate::catalog::Class;
-use crate::config::{Config, Upstream};
+use crate::config::Config;
 use crate::limit;
 use crate::mcp::Outcome;
 use crate::principal::Caller;
@@ -26,6 +25,8 @@ pub struct Card {
     pub history: Option<History>,
     pub budgets: Vec<Gauge>,
     pub in_inbox: bool,
+    /// Whether a freeze would stop the call now.
+    pub is_frozen: bool,
     /// How its call ended, on its own page.
     pub outcome: Option<Outcome>,
 }
@@ -50,7 +51,8 @@ pub async fn whole(visit: &Visit, request: Shown) -> Result<Card> {
     let mut card =
         cards(visit, vec![request], false).await?.pop().ok_or_else(|| Problem::missing("no such approval"))?;
     if let Some(id) = card.shown.approval.call_id.as_ref().filter(|_| card.shown.approval.state == State::Done) {
-        card.outcome = visit.console.call(id).await.ok().map(|call| call.outcome).filter(|it| *it != Outcome::Unknown);
+        card.outcome =
+            visit.console.call(&visit.who, id).await.ok().map(|call| call.outcome).filter(|it| *it != Outcome::Unknown);
     }
     Ok(card)
 }
@@ -61,27 +63,34 @@ async fn cards(visit: &Visit, requests: Vec<Shown>, in_inbox: bool) -> Result<Ve
     }
     let (services, config) = (visit.console.gateway.services(), visit.console.gateway.config());
     let has_budgets = has_budgets(&config);
-    let usage = if has_budgets { ask!(visit, Action::ListBudgets, Budgets) } else { Vec::new() };
+    // All of it, since whoever may see a call may see the budgets that it draws on.
+    let usage = if has_budgets { services.budgets.usage(chrono::Utc::now()).await? } else { Vec::new() };
     let mut circumstances = Vec::new();
     for Shown { approval, .. } in requests.iter().filter(|_| has_budgets) {
         let holder = services.keys.named(&approval.key);
-        let caller = holder.map_or_else(|| Caller::agent(&approval.key), |(holder, _)| holder.caller.clone());
+        let (owner, groups) = (Some(approval.owner.clone()), approval.groups.clone());
+        let as_held = Caller { owner, groups, ..Caller::agent(&approval.key) };
+        let caller = holder.map_or(as_held, |(holder, _)| holder.caller.clone());
         let (history, tool) = (
             limit::history::read(&services.store, &approval.key),
             pins::find(&services.store, &approval.upstream, &approval.tool),
         );
         circumstances.push(Circumstances { caller, history: history.await?, tool: tool.await? });
     }
-    let requests = Arc::new(requests);
+    let (freezes, requests) = (limit::frozen(&services.store).await?, Arc::new(requests));
     let (listed, settings) = (requests.clone(), config.clone());
     // A log that is busy or can't be read must not keep anyone from deciding.
-    let histories = visit.console.read_log(move |log| history::read(&log, &listed, &settings)).await;
+    let histories = visit.console.read_log(&visit.who, move |log| history::read(&log, &listed, &settings)).await;
     let mut histories = histories.into_iter().flatten();
     let assemble = move || {
         let card = |(index, shown): (usize, Shown)| {
             let known = circumstances.get(index).zip(shown.arguments.as_ref());
             let budgets = known.map(|(known, json)| known.gauges(&config, &shown.approval, json.get(), &usage));
-            Card { shown, history: histories.next(), budgets: budgets.unwrap_or_default(), in_inbox, outcome: None }
+            let is_frozen = shown.approval.state.is_open()
+                && shown.approval.class != Class::Read
+                && freezes.iter().any(|freeze| shown.approval.is_under(&freeze.scope));
+            let (history, budgets) = (histories.next(), budgets.unwrap_or_default());
+            Card { shown, history, budgets, in_inbox, is_frozen, outcome: None }
         };
         Arc::unwrap_or_clone(requests).into_iter().enumerate().map(card).collect()
     };
@@ -102,14 +111,5 @@ impl Card {
             (State::Expired | State::Voided, _) => "plain",
             _ => "info",
         }
-    }
-
-    /// Whether a freeze would stop the call now.
-    pub fn is_frozen(&self, frame: &Frame) -> bool {
-        let approval = &self.shown.approval;
-        let upstream = Upstream::name_in(&approval.upstream);
-        approval.state.is_open()
-            && approval.class != Class::Read
-            && frame.freezes.iter().any(|freeze| freeze.scope.covers(&approval.key, upstream))
     }
 }

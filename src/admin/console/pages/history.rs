@@ -5,10 +5,11 @@ use std::io;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use crate::admin::console::reads::SeenLog;
 use crate::admin::console::show;
 use crate::analysis::report::Group;
 use crate::approval::Shown;
-use crate::audit::{self, CallId, Log, Query, Row};
+use crate::audit::{self, CallId, Query, Row};
 use crate::config::{Config, Upstream};
 use crate::mcp::Outcome;
 use crate::units::Time;
@@ -16,6 +17,7 @@ use crate::wire::strict;
 
 const LOOK_BACK: Duration = Duration::from_secs(24 * 60 * 60);
 const MAX_CALLS_READ: usize = 20_000;
+const READ_FOR: Duration = Duration::from_millis(100);
 const SHOWN: usize = 4;
 
 /// Newest first.
@@ -35,7 +37,7 @@ pub struct Past {
 }
 
 /// One history for each request, from one pass over the log.
-pub fn read(log: &Log, requests: &[Shown], config: &Config) -> io::Result<Vec<History>> {
+pub fn read(log: &SeenLog, requests: &[Shown], config: &Config) -> io::Result<Vec<History>> {
     let Some(first) = requests.first().map(|request| &request.approval.key) else { return Ok(Vec::new()) };
     let query = Query {
         since: Some(chrono::Utc::now() - LOOK_BACK),
@@ -47,7 +49,7 @@ pub fn read(log: &Log, requests: &[Shown], config: &Config) -> io::Result<Vec<Hi
     let digest =
         |request: &Shown| Some(strict::digest(&audit::as_recorded(request.arguments.as_ref()?.get(), &config.masker)));
     let mut histories: Vec<_> = requests.iter().map(|request| (History::default(), digest(request))).collect();
-    log.newest_first(&query, |entry| {
+    log.search(query, Some(READ_FOR), |entry| {
         let Some(call) = entry.into_call() else { return ControlFlow::Continue(()) };
         let arguments = LazyCell::new(|| strict::digest(call.arguments_text()));
         for (Shown { approval, .. }, (history, digest)) in requests.iter().zip(&mut histories) {

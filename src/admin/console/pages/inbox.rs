@@ -5,7 +5,7 @@ use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
 use http::{HeaderMap, StatusCode, header};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::assets;
 use super::card::{self, Card};
@@ -39,6 +39,8 @@ struct Inbox {
     unrun: Vec<Approval>,
     unrun_total: u64,
     grants: Vec<Grant>,
+    /// The grant that was just revoked.
+    revoked: Option<String>,
 }
 
 #[derive(Template)]
@@ -49,7 +51,7 @@ struct ApprovalPage {
     card: Card,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Search {
     person: String,
@@ -69,24 +71,27 @@ pub async fn page(
     headers: HeaderMap,
 ) -> Result<Response> {
     let Some(version) = news(&visit, &headers) else { return Ok(StatusCode::NOT_MODIFIED.into_response()) };
-    let (approvals, filter) = (&visit.console.gateway.services().approvals, search.filter());
+    let (console, who, filter) = (&visit.console, &visit.who, search.filter());
     let mut requests = ask!(visit, Action::ListApprovals(filter.clone()), Approvals);
     let more = requests.get(MAX_CARDS).map(|next| next.place - 1);
     requests.truncate(MAX_CARDS);
     for id in &visit.done {
         if !requests.iter().any(|request| request.approval.id == *id) {
-            requests.extend(approvals.find(id).await?);
+            requests.extend(console.find_approval(who, id).await?);
         }
     }
     requests.sort_by_key(|request| request.place);
-    let (total, cards) = (approvals.count(&filter).await?, card::for_inbox(&visit, requests).await?);
+    let (total, cards) =
+        (console.count_approvals(who, filter.clone()).await?, card::for_inbox(&visit, requests).await?);
 
     let filter = Filter { approved: true, after: 0, ..filter };
     let unrun =
         ask!(visit, Action::ListApprovals(filter.clone()), Approvals).into_iter().map(|it| it.approval).collect();
-    let (unrun_total, grants) = (approvals.count(&filter).await?, ask!(visit, Action::ListGrants, Grants));
-    let frame = visit.frame("Inbox").await?;
-    draw(move || Inbox { frame, version, search, total, cards, more, unrun, unrun_total, grants }).await
+    let (unrun_total, grants) =
+        (console.count_approvals(who, filter.clone()).await?, ask!(visit, Action::ListGrants, Grants));
+    let is_gone = |id: &&String| id.starts_with("gr_") && !grants.iter().any(|grant| grant.id == **id);
+    let (revoked, frame) = (visit.done.iter().find(is_gone).cloned(), visit.frame("Inbox").await?);
+    draw(move || Inbox { frame, version, search, total, cards, more, unrun, unrun_total, grants, revoked }).await
 }
 
 pub async fn approval(
@@ -95,6 +100,11 @@ pub async fn approval(
     headers: HeaderMap,
 ) -> Result<Response> {
     let Some(version) = news(&visit, &headers) else { return Ok(StatusCode::NOT_MODIFIED.into_response()) };
+    // An approval is kept for a day, and its story for as long as the log.
+    if visit.console.find_approval(&visit.who, &id).await?.is_none() {
+        let story = visit.frame("").await?.link("/calls", [("approval_id", &id)]);
+        return Ok(Redirect::to(&story).into_response());
+    }
     let card = card::whole(&visit, *ask!(visit, Action::ShowApproval { id }, Approval)).await?;
     let frame = visit.frame("Inbox").await?;
     draw(move || ApprovalPage { frame, version, card }).await
@@ -162,17 +172,9 @@ impl Search {
         [&self.person, &self.tool, &self.upstream].iter().any(|name| !name.trim().is_empty())
     }
 
-    /// The query string of another page of the same search.
-    fn page(&self, after: impl ToString) -> String {
-        let fields = [
-            ("person", &self.person),
-            ("tool", &self.tool),
-            ("upstream", &self.upstream),
-            ("after", &after.to_string()),
-        ];
-        url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(fields.iter().filter(|it| !it.1.is_empty()))
-            .finish()
+    /// Another page of the same search.
+    fn after(&self, after: i64) -> Self {
+        Self { after, ..self.clone() }
     }
 }
 

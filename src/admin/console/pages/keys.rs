@@ -1,25 +1,31 @@
-//! Making, rotating and revoking keys.
+//! Making, editing, rotating and revoking keys.
 
 use askama::Template;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Extension, Form};
 use http::{HeaderMap, header};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::assets;
-use super::visit::{Frame, Visit, ask, draw, filled};
+use super::visit::{Frame, Visit, ask, draw, filled, listed};
 use crate::admin::action::Action;
 use crate::admin::console::problem::{Problem, Result};
 use crate::admin::console::show;
 use crate::analysis::report;
-use crate::auth::{Issued, Key, NewKey};
-use crate::principal::{Principal, Role};
+use crate::auth::{Issued, Key, KeyEdit, NewKey};
+use crate::principal::{Principal, Role, Selector};
+use crate::units::Span;
+
+const MAX_KEYS: usize = 100;
 
 #[derive(Template)]
 #[template(path = "keys.html", config = "src/admin/console/askama.toml")]
 struct Keys {
     frame: Frame,
+    search: Search,
+    /// How many the search selects, on all its pages.
+    total: usize,
     keys: Vec<Key>,
     plans: Vec<String>,
     issued: Option<Box<Issued>>,
@@ -28,7 +34,25 @@ struct Keys {
     cause: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Template)]
+#[template(path = "key.html", config = "src/admin/console/askama.toml")]
+struct EditPage {
+    frame: Frame,
+    key: Key,
+    plans: Vec<String>,
+    wanted: Wanted,
+    cause: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    /// Part of a name, an owner or a group.
+    find: String,
+    skip: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wanted {
     name: String,
@@ -37,6 +61,11 @@ pub struct Wanted {
     groups: String,
     plan: String,
     expires_in: String,
+    only_upstreams: String,
+    only_groups: String,
+    /// In an edit, the fields as they were shown, URL-encoded. Only what differs from them is changed, so that an old
+    /// page does not undo someone else's edit.
+    seen: String,
 }
 
 /// The key that a button was beside.
@@ -47,8 +76,8 @@ pub struct Seen {
     prefix: Option<String>,
 }
 
-pub async fn page(Extension(visit): Extension<Visit>) -> Result<Response> {
-    let page = list(&visit).await?;
+pub async fn page(Extension(visit): Extension<Visit>, Query(search): Query<Search>) -> Result<Response> {
+    let page = list(&visit, search).await?;
     draw(move || page).await
 }
 
@@ -58,20 +87,38 @@ pub async fn create(Extension(visit): Extension<Visit>, Form(form): Form<Wanted>
             name: form.name.trim().to_owned(),
             role: form.role,
             owner: filled(&form.owner),
-            groups: form.groups.split(',').filter_map(filled).collect(),
+            groups: listed(&form.groups),
             plan: filled(&form.plan),
-            expires_in: filled(&form.expires_in).map(|span| span.parse()).transpose().map_err(Problem::invalid)?,
-            ..NewKey::named("")
+            expires_in: form.lifetime()?,
+            only: form.only(),
         };
         Ok(ask!(visit, Action::CreateKey(new), Issued))
     };
-    let (issued, page) = (attempt.await, list(&visit).await?);
+    let (issued, page) = (attempt.await, list(&visit, visit.query_of_page()).await?);
     match issued {
         Ok(issued) => draw(move || Keys { issued: Some(issued), ..page }).await,
         Err(Problem(status, cause)) => {
             Ok((status, draw(move || Keys { wanted: form, cause: Some(cause), ..page }).await?).into_response())
         }
     }
+}
+
+pub async fn form(Extension(visit): Extension<Visit>, Query(named): Query<Wanted>) -> Result<Response> {
+    let page = edit_page(&visit, &named.name).await?;
+    draw(move || page).await
+}
+
+pub async fn edit(Extension(visit): Extension<Visit>, Form(form): Form<Wanted>) -> Result<Response> {
+    let attempt = async { visit.perform(Action::EditKey { name: form.name.clone(), edit: form.changes()? }).await };
+    let Err(Problem(status, cause)) = attempt.await else { return Ok(visit.back("saved").into_response()) };
+    let page = edit_page(&visit, &form.name).await?;
+    Ok((status, draw(move || EditPage { wanted: form, cause: Some(cause), ..page }).await?).into_response())
+}
+
+async fn edit_page(visit: &Visit, name: &str) -> Result<EditPage> {
+    let key = ask!(visit, Action::ListKeys, Keys).into_iter().find(|key| key.name == name);
+    let key = key.ok_or_else(|| Problem::missing(format!("no key is named `{name}`")))?;
+    Ok(EditPage { frame: visit.frame("Keys").await?, wanted: Wanted::of(&key), key, plans: plans(visit), cause: None })
 }
 
 /// A new secret is shown in the answer to its own form, so that it is in no address.
@@ -90,7 +137,7 @@ pub async fn rotate(
     {
         cookie = visit.session.renew(services, &visit.base, &holder, &headers).ok();
     }
-    let page = Keys { issued: Some(issued), ..list(&visit).await? };
+    let page = Keys { issued: Some(issued), ..list(&visit, visit.query_of_page()).await? };
     Ok((cookie.map(|cookie| [(header::SET_COOKIE, cookie)]), draw(move || page).await?).into_response())
 }
 
@@ -103,10 +150,66 @@ pub async fn revoke(
 }
 
 /// By name, so that a key keeps its place when it is revoked.
-async fn list(visit: &Visit) -> Result<Keys> {
-    let (keys, frame) = (ask!(visit, Action::ListKeys, Keys), visit.frame("Keys").await?);
-    let plans = visit.console.gateway.config().file.plans.keys().filter(|plan| *plan != "default").cloned().collect();
-    Ok(Keys { frame, keys, plans, issued: None, wanted: Wanted::default(), cause: None })
+async fn list(visit: &Visit, search: Search) -> Result<Keys> {
+    let (mut keys, frame) = (ask!(visit, Action::ListKeys, Keys), visit.frame("Keys").await?);
+    let part = search.find.trim().to_lowercase();
+    keys.retain(|key| {
+        key.groups.iter().chain(&key.owner).chain([&key.name]).any(|name| name.to_lowercase().contains(&part))
+    });
+    let (total, keys) = (keys.len(), keys.into_iter().skip(search.skip).take(MAX_KEYS).collect());
+    Ok(Keys { frame, search, total, keys, plans: plans(visit), issued: None, wanted: Wanted::default(), cause: None })
+}
+
+fn plans(visit: &Visit) -> Vec<String> {
+    visit.console.gateway.config().file.plans.keys().filter(|plan| *plan != "default").cloned().collect()
+}
+
+impl Keys {
+    /// The address of the next page.
+    fn more(&self) -> Option<String> {
+        let skip = self.search.skip.saturating_add(MAX_KEYS);
+        (skip < self.total).then(|| self.frame.link("/keys", Search { skip, ..self.search.clone() }))
+    }
+}
+
+impl Wanted {
+    fn of(key: &Key) -> Self {
+        let shown = Self {
+            name: key.name.clone(),
+            owner: key.owner.clone().unwrap_or_default(),
+            groups: key.groups.join(", "),
+            plan: key.plan.clone(),
+            only_upstreams: key.only.upstreams.join(", "),
+            only_groups: key.only.groups.join(", "),
+            ..Self::default()
+        };
+        Self { seen: serde_urlencoded::to_string(&shown).unwrap_or_default(), ..shown }
+    }
+
+    fn never_expires(&self) -> bool {
+        self.expires_in.trim().eq_ignore_ascii_case("never")
+    }
+
+    fn lifetime(&self) -> Result<Option<Span>> {
+        let span = filled(&self.expires_in).filter(|_| !self.never_expires());
+        span.map(|span| span.parse()).transpose().map_err(Problem::invalid)
+    }
+
+    fn only(&self) -> Selector {
+        Selector { upstreams: listed(&self.only_upstreams), groups: listed(&self.only_groups) }
+    }
+
+    fn changes(&self) -> Result<KeyEdit> {
+        let seen: Self = serde_urlencoded::from_str(&self.seen).map_err(Problem::invalid)?;
+        Ok(KeyEdit {
+            groups: (self.groups != seen.groups).then(|| listed(&self.groups)),
+            owner: (self.owner != seen.owner).then(|| self.owner.trim().to_owned()),
+            plan: filled(&self.plan).filter(|plan| *plan != seen.plan),
+            expires_in: self.lifetime()?,
+            never_expires: self.never_expires(),
+            only: Some(self.only()).filter(|only| *only != seen.only()),
+        })
+    }
 }
 
 fn ended(key: &Key) -> Option<&'static str> {

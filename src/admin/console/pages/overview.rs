@@ -1,6 +1,6 @@
 //! Traffic and budgets at a glance, the freeze switch, and the report on the tools.
 
-use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Duration;
 
 use askama::Template;
@@ -13,17 +13,14 @@ use super::assets;
 use super::budgets::Gauge;
 use super::visit::{Frame, Visit, ask, draw, filled};
 use crate::admin::action::Action;
+use crate::admin::console::background::Built;
 use crate::admin::console::chart::{Ending, Traffic};
 use crate::admin::console::problem::{Problem, Result};
 use crate::admin::console::show;
-use crate::analysis::Recording;
 use crate::analysis::report::{self, Report};
-use crate::audit;
 use crate::limit::Scope;
 use crate::store::Forecast;
 
-const MAX_CHARTED: usize = 500_000;
-const MAX_REPORTED: usize = 1_000_000;
 const MAX_BUDGETS: usize = 50;
 
 #[derive(Template)]
@@ -31,7 +28,7 @@ const MAX_BUDGETS: usize = 50;
 struct Overview {
     frame: Frame,
     stretch: Stretch,
-    traffic: Traffic,
+    built: Option<Arc<Built<Traffic>>>,
     budgets: Vec<Gauge>,
     /// How long the disk will last: a tone, and words.
     disk: Option<(&'static str, String)>,
@@ -45,7 +42,7 @@ struct Overview {
 struct ReportPage {
     frame: Frame,
     stretch: Stretch,
-    body: String,
+    built: Option<Arc<Built<Report>>>,
 }
 
 /// How far back a page looks.
@@ -55,7 +52,7 @@ struct Stretch {
     span: Duration,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Last {
     last: Option<String>,
 }
@@ -63,6 +60,7 @@ pub struct Last {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Switch {
+    owner: String,
     key: String,
     upstream: String,
     reason: String,
@@ -70,27 +68,19 @@ pub struct Switch {
 }
 
 pub async fn page(Extension(visit): Extension<Visit>, Query(last): Query<Last>) -> Result<Response> {
-    let page = overview(&visit, Stretch::named(last.last.as_deref().unwrap_or("1h"))?).await?;
+    let page = overview(&visit, last).await?;
     draw(move || page).await
 }
 
-async fn overview(visit: &Visit, stretch: Stretch) -> Result<Overview> {
-    let mut traffic = Traffic::new(chrono::Utc::now(), stretch.span);
-    let query = audit::Query { events: true, ..stretch.query(MAX_CHARTED) };
-    let read = move |log: audit::Log| {
-        log.newest_first(&query, |entry| {
-            traffic.add(&entry);
-            ControlFlow::Continue(())
-        })?;
-        Ok(traffic)
-    };
-    let traffic = visit.console.read_log(read).await?;
+async fn overview(visit: &Visit, last: Last) -> Result<Overview> {
+    let stretch = Stretch::named(last.last.as_deref().unwrap_or("1h"))?;
+    let built = visit.console.traffic(&visit.who, stretch.span).await?;
     let mut budgets: Vec<_> =
         ask!(visit, Action::ListBudgets, Budgets).into_iter().map(|usage| Gauge::new(usage, None)).collect();
     budgets.sort_by(|a, b| b.percent.total_cmp(&a.percent));
     let frame = visit.frame("Overview").await?;
     let disk = visit.console.gateway.services().journal.health().disk.map(|forecast| outlook(&forecast));
-    Ok(Overview { frame, stretch, traffic, budgets, disk, switch: Switch::default(), cause: None })
+    Ok(Overview { frame, stretch, built, budgets, disk, switch: Switch::default(), cause: None })
 }
 
 fn outlook(disk: &Forecast) -> (&'static str, String) {
@@ -108,23 +98,18 @@ fn outlook(disk: &Forecast) -> (&'static str, String) {
 
 pub async fn report(Extension(visit): Extension<Visit>, Query(last): Query<Last>) -> Result<Response> {
     let stretch = Stretch::named(last.last.as_deref().unwrap_or("24h"))?;
-    let (state, link) = (visit.console.gateway.config().state.clone(), visit.base.join("/calls/"));
-    let read = move |log| {
-        let query = audit::Query { events: true, ..stretch.query(MAX_REPORTED) };
-        Ok(Report::build(&Recording::Journal(log, state), &query, report::SLOW, |_| ())?.html_body(Some(&link)))
-    };
-    let (body, frame) = (visit.console.read_log(read).await??, visit.frame("Report").await?);
-    draw(move || ReportPage { frame, stretch, body }).await
+    let (built, frame) = (visit.console.report(&visit.who, stretch.span).await?, visit.frame("Report").await?);
+    draw(move || ReportPage { frame, stretch, built }).await
 }
 
 pub async fn freeze(Extension(visit): Extension<Visit>, Form(switch): Form<Switch>) -> Result<Response> {
-    let scope = Scope { key: filled(&switch.key), upstream: filled(&switch.upstream), ..Scope::default() };
+    let scope = Scope { owner: filled(&switch.owner), key: filled(&switch.key), upstream: filled(&switch.upstream) };
     let Err(problem) =
         visit.perform(Action::Freeze { scope, reason: filled(&switch.reason), force: switch.force }).await
     else {
         return Ok(visit.back("frozen").into_response());
     };
-    let Ok(page) = overview(&visit, Stretch::named("1h")?).await else { return Err(problem) };
+    let Ok(page) = overview(&visit, visit.query_of_page()).await else { return Err(problem) };
     let Problem(status, cause) = problem;
     Ok((status, draw(move || Overview { switch, cause: Some(cause), ..page }).await?).into_response())
 }
@@ -141,9 +126,5 @@ impl Stretch {
         let choice = Self::CHOICES.into_iter().find(|(name, _)| *name == wanted);
         let (name, minutes) = choice.ok_or_else(|| Problem::invalid("`last` is 5m, 1h, 24h or 7d"))?;
         Ok(Self { name, span: Duration::from_secs(minutes * 60) })
-    }
-
-    fn query(self, most: usize) -> audit::Query {
-        audit::Query { since: Some(chrono::Utc::now() - self.span), limit: Some(most), ..audit::Query::default() }
     }
 }

@@ -69,7 +69,7 @@ pub async fn page(Extension(visit): Extension<Visit>, Query(search): Query<Searc
     draw(move || {
         let unlisted =
             config.upstreams.values().filter(|upstream| !pins.iter().any(|pin| pin.upstream == upstream.identity));
-        let unlisted = unlisted.map(|upstream| upstream.name.clone()).collect();
+        let unlisted = unlisted.map(|it| it.name.clone()).filter(|name| visit.who.view.has_upstream(name)).collect();
         // A wrapped server is in no config.
         let is_served = |pin: &Pin| {
             config.laptop

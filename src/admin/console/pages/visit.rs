@@ -9,6 +9,8 @@ use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use http::StatusCode;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::assets;
 use crate::admin::action::{Action, Reply};
@@ -16,8 +18,9 @@ use crate::admin::console::problem::{self, MAX_BODY, Problem, Result};
 use crate::admin::console::session::{self, Base, Session};
 use crate::admin::console::show;
 use crate::admin::console::state::{Console, Shared};
+use crate::approval::Filter;
 use crate::limit::Freeze;
-use crate::principal::{Role, Who};
+use crate::principal::{Right, Who};
 
 /// The freezes that the banner names.
 const MAX_BANNERS: usize = 3;
@@ -116,6 +119,10 @@ pub async fn require_session(
         Ok(None) => return (StatusCode::UNAUTHORIZED, html(&SignIn::new(&here))).into_response(),
         Err(problem) => return problem.into_response(),
     };
+    if !who.may(Right::Read) && head.uri.path() != "/sign-out" {
+        let cause = format!("{} has no role in the console; an admin can give one", who.person);
+        return SignIn { resume: false, ..SignIn::new(&here) }.failed(Problem::forbidden(cause));
+    }
     let signer = &console.gateway.services().signer;
     let is_ours = !is_form || sent("token").is_some_and(|token| session.sent(signer, &token));
     let seed = once.map(|once| session.seed(signer, &once));
@@ -161,6 +168,11 @@ pub async fn draw<T: Template>(page: impl FnOnce() -> T + Send + 'static) -> Res
     tokio::task::spawn_blocking(move || html(&page())).await.map_err(Problem::unavailable)
 }
 
+/// The names in a form's field, between commas.
+pub fn listed(field: &str) -> Vec<String> {
+    field.split(',').filter_map(filled).collect()
+}
+
 /// A form's field, unless it was left empty.
 pub fn filled(field: &str) -> Option<String> {
     Some(field.trim().to_owned()).filter(|field| !field.is_empty())
@@ -176,8 +188,13 @@ impl Visit {
         Redirect::to(&self.base.join(&with_done(&self.here, done)))
     }
 
+    /// The query string of the page that the form was on.
+    pub fn query_of_page<T: DeserializeOwned + Default>(&self) -> T {
+        serde_urlencoded::from_str(self.here.split_once('?').map_or("", |(_, query)| query)).unwrap_or_default()
+    }
+
     pub async fn frame(&self, tab: &'static str) -> Result<Frame> {
-        let waiting = self.console.gateway.services().approvals.count(&Default::default()).await?;
+        let waiting = self.console.count_approvals(&self.who, Filter::default()).await?;
         let freezes = ask!(self, Action::ListFreezes, Freezes);
         Ok(Frame { waiting, freezes, ..self.bare_frame(tab) })
     }
@@ -194,7 +211,16 @@ impl Visit {
 
 impl Frame {
     pub fn is_admin(&self) -> bool {
-        self.who.role == Role::Admin
+        self.who.may(Right::Manage)
+    }
+
+    pub fn may_decide(&self) -> bool {
+        self.who.may(Right::Decide)
+    }
+
+    /// The address of a page, with `query` as its query string.
+    pub fn link(&self, path: &str, query: impl Serialize) -> String {
+        format!("{}{path}?{}", self.base, serde_urlencoded::to_string(query).unwrap_or_default())
     }
 
     pub fn tabs(&self) -> Vec<(&'static str, &'static str)> {
@@ -203,9 +229,10 @@ impl Frame {
             ("Calls", "/calls"),
             ("Overview", "/overview"),
             ("Tools", "/tools"),
+            ("Explain", "/explain"),
             ("Report", "/report"),
         ];
-        shared.into_iter().chain(self.is_admin().then_some(("Keys", "/keys"))).collect()
+        shared.into_iter().chain(self.who.may(Right::Audit).then_some(("Keys", "/keys"))).collect()
     }
 
     /// The freezes that the banner names, and how many others there are.
