@@ -45,6 +45,7 @@ fn scenarios() -> Vec<Scenario> {
             "every command and console page, on a usual state and at ten times its size",
             scale::run().boxed_local(),
         ),
+        ("scale", "pages", "each console page with two million records", scale::long_log::run().boxed_local()),
         ("", "faults", "mixed load through every fault five times, then the books", faults::run(5).boxed_local()),
         ("", "faults-once", "the same, with each fault once", faults::run(1).boxed_local()),
     ];

@@ -33,11 +33,6 @@ impl Store {
         self.0.pool.engine.is_postgres()
     }
 
-    /// How many transactions it runs at once.
-    pub(crate) fn writers(&self) -> usize {
-        self.0.pool.engine.writers()
-    }
-
     /// Starts a write that goes on whether or not it is awaited, and that [`Self::close`] waits for.
     pub(crate) fn spawn(&self, write: impl Future<Output = ()> + Send + 'static) -> JoinHandle<()> {
         self.0.writes.spawn(write)

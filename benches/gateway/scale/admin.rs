@@ -6,21 +6,38 @@ use serde_json::json;
 use super::Times;
 use super::site::{Site, fetch};
 
+/// A browser that has signed in.
+pub struct Session {
+    http: reqwest::Client,
+    base: String,
+    cookie: String,
+}
+
+impl Session {
+    pub async fn start(http: &reqwest::Client, origin: &str, key: &str) -> Result<Self> {
+        let sign_in = http.post(format!("{origin}/sign-in")).header("origin", origin);
+        let answer = sign_in.form(&[("key", key), ("next", "/")]).send().await?;
+        let header = |name| answer.headers().get(name).and_then(|value| value.to_str().ok()).context("not signed in");
+        let base = format!("{origin}{}", header("location")?.trim_end_matches('/'));
+        Ok(Self { http: http.clone(), base, cookie: header("set-cookie")?.split(';').take(1).collect() })
+    }
+
+    pub async fn open(&self, path: &str) -> Result<String> {
+        let page = fetch(self.http.get(format!("{}{path}", self.base)).header("cookie", &self.cookie)).await?;
+        Ok(String::from_utf8(page.into())?)
+    }
+}
+
 pub async fn time(site: &Site, times: &mut Times) -> Result<()> {
     let (approval, calls) = (site.approval()?, site.ids(&["log", "--key", "key-0"]).await?);
     let old_call = calls.first().context("no call is in the log")?;
     let named = |path: &str| path.replace("APPROVAL", &approval).replace("CALL", old_call);
 
-    let sign_in = site.http.post(site.url("/sign-in")).header("origin", site.url(""));
-    let signed_in = sign_in.form(&[("key", site.admin_key.as_str()), ("next", "/")]).send().await?;
-    let header = |name| signed_in.headers().get(name).and_then(|value| value.to_str().ok()).context("not signed in");
-    let (base, cookie) = (header("location")?.trim_end_matches('/'), header("set-cookie")?.split(';').next());
-    let pages = "/ /approvals/APPROVAL /calls /calls?key=key-0 /calls?outcome=denied /calls/CALL /overview /tools \
-                 /tools?find=report_7 /report /keys";
+    let session = Session::start(&site.http, &site.url(""), &site.admin_key).await?;
+    let pages = "/ /approvals/APPROVAL /calls /calls?key=key-0 /calls?outcome=denied /calls/CALL /explain?call=CALL \
+                 /overview /upstreams /tools /tools?find=report_7 /report /keys /keys/edit?name=key-0";
     for path in pages.split(' ') {
-        let page = || site.http.get(site.url(&format!("{base}{}", named(path))));
-        let open = async |_| fetch(page().header("cookie", cookie.unwrap_or_default())).await.map(drop);
-        times.take(&format!("page {path}"), open).await?;
+        times.take(&format!("page {path}"), async |_| session.open(&named(path)).await.map(drop)).await?;
     }
 
     let reads = "/metrics /api/approvals /api/approvals/APPROVAL /api/grants /api/budgets /api/freezes /api/tools \

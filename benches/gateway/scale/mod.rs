@@ -2,6 +2,7 @@
 
 mod admin;
 mod commands;
+pub mod long_log;
 mod site;
 
 use std::time::Instant;

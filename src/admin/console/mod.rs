@@ -5,12 +5,14 @@
 
 mod api;
 mod arguments;
+mod background;
 mod chart;
+mod filter;
 mod guard;
 mod link;
-mod log;
 mod pages;
 mod problem;
+mod reads;
 mod session;
 mod show;
 mod state;
@@ -24,8 +26,8 @@ use axum::{Extension, Router, middleware};
 use tokio_util::sync::CancellationToken;
 use tower::Layer;
 
+pub use filter::{Filter, MAX_PAGE};
 pub use link::{LINK_LASTS, is_served_at, link};
-pub use log::{Filter, MAX_PAGE};
 
 use crate::admin::notify;
 use crate::gateway::Gateway;

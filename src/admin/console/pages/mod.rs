@@ -2,14 +2,20 @@
 
 mod assets;
 mod budgets;
+mod call;
 mod calls;
 mod card;
+mod explain;
 mod history;
 mod inbox;
 mod keys;
 mod overview;
 mod sign_in;
+<<<<<<< Updated upstream
 mod sign_in_page;
+=======
+mod slack;
+>>>>>>> Stashed changes
 mod tools;
 mod visit;
 
@@ -29,7 +35,8 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .route("/approvals/{id}", get(inbox::approval).post(inbox::decide))
         .route("/grants/{id}/revoke", post(inbox::revoke_grant))
         .route("/calls", get(calls::page))
-        .route("/calls/{id}", get(calls::call))
+        .route("/calls/{id}", get(call::page))
+        .route("/explain", get(explain::page))
         .route("/overview", get(overview::page))
         .route("/freeze", post(overview::freeze))
         .route("/unfreeze", post(overview::unfreeze))
@@ -37,8 +44,11 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .route("/tools", get(tools::page))
         .route("/tools/accept", post(tools::accept))
         .route("/keys", get(keys::page).post(keys::create))
+        .route("/keys/edit", get(keys::form).post(keys::edit))
         .route("/keys/{name}/rotate", post(keys::rotate))
         .route("/keys/{name}/revoke", post(keys::revoke))
+        .route("/slack", get(slack::page).post(slack::link))
+        .route("/slack/unlink", post(slack::unlink))
         .route("/sign-out", post(sign_in::sign_out))
         .fallback(async || Problem::missing("there is no such page"))
         .layer(middleware::from_fn_with_state(console.clone(), visit::require_session))
