@@ -11,11 +11,8 @@ mod inbox;
 mod keys;
 mod overview;
 mod sign_in;
-<<<<<<< Updated upstream
 mod sign_in_page;
-=======
 mod slack;
->>>>>>> Stashed changes
 mod tools;
 mod visit;
 
