@@ -22,23 +22,22 @@ def login(gateway: Gateway, upstream: str) -> None:
     gateway.cli("login", upstream)
 
 
-def oauth_settings(url: str) -> dict[str, str]:
+def oauth_settings(url: str, folder: Path) -> dict[str, Any]:
     """What an operator would have been given for this scenario."""
     scenario = os.environ["MCP_CONFORMANCE_SCENARIO"]
     context = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     if scenario == "auth/basic-cimd":
         return {"client_id": CLIENT_DOCUMENT}
-    if "client_secret" not in context:
+    if not context.keys() & {"client_secret", "private_key_pem"}:
         return {}
     with urllib.request.urlopen(url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp")) as response:
         [issuer] = json.load(response)["authorization_servers"]
     grant = "client_credentials" if "client-credentials" in scenario else "login"
-    return {
-        "grant": grant,
-        "issuer": issuer,
-        "client_id": context["client_id"],
-        "client_secret": context["client_secret"],
-    }
+    settings = {"grant": grant, "issuer": issuer, "client_id": context["client_id"]}
+    if "client_secret" in context:
+        return {**settings, "client_secret": context["client_secret"]}
+    (folder / "client.pem").write_text(context["private_key_pem"])
+    return {**settings, "private_key": {"file": "client.pem"}}
 
 
 def post(url: str, version: str, method: str, params: dict[str, Any]) -> str:
@@ -53,7 +52,7 @@ def post(url: str, version: str, method: str, params: dict[str, Any]) -> str:
 
 
 def main(url: str, gateway: Gateway) -> None:
-    upstream = {"url": url, "transport": "http", "oauth": oauth_settings(url)}
+    upstream = {"url": url, "transport": "http", "oauth": oauth_settings(url, gateway.folder)}
     endpoint = gateway.serve(upstream, auth="none", default="allow").url
     assert endpoint
     version, logins = os.environ["MCP_CONFORMANCE_PROTOCOL_VERSION"], 0

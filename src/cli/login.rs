@@ -55,7 +55,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let Ok(Some((query, browser))) = tokio::time::timeout(WAIT, redirected.recv()).await else {
         bail!("the browser did not come back within 5 minutes; run the command again");
     };
-    let outcome = sign_in.finish(&query).await.map_err(failed);
+    let outcome = sign_in.finish(&remote, &query).await.map_err(failed);
     let said = if outcome.is_ok() { "Tidegate is signed in." } else { "The sign-in failed; the terminal says why." };
     let _ = browser.send(format!("{said} You can close this page.\n"));
     drop(redirected);

@@ -56,6 +56,18 @@ impl Masker {
         Self(Arc::new(Secrets { credentials, configured, held, tokens_in_results, patterns: patterns.to_vec() }))
     }
 
+    /// A masker that knows what this one does now, and keeps to itself whatever it is given to hold.
+    pub fn fork(&self) -> Self {
+        let Secrets { credentials, configured, held, tokens_in_results, patterns } = &*self.0;
+        Self(Arc::new(Secrets {
+            credentials: ArcSwap::new(credentials.load_full()),
+            configured: configured.clone(),
+            held: Mutex::new(held.lock().clone()),
+            tokens_in_results: *tokens_in_results,
+            patterns: patterns.clone(),
+        }))
+    }
+
     /// Makes this masker and its clones treat `secrets`, such as an upstream's OAuth tokens, as credentials. The
     /// owner's previous ones still count, for calls in flight across a refresh. Cheap if nothing has changed.
     pub fn hold(&self, owner: &str, secrets: &[String]) {

@@ -26,7 +26,8 @@ impl Viewer {
             Target::Remote(remote) => (remote.forward_headers.as_slice(), !remote.forward_headers.is_empty()),
             Target::Program(program) => (&[][..], !program.shared),
         };
-        let key = knows_keys.then_some(request.identity.caller.key.as_str());
+        let personal = request.personal.as_ref().map(|personal| personal.viewer.as_str());
+        let key = personal.or(knows_keys.then_some(request.identity.caller.key.as_str()));
         let mut variant = HASHER.build_hasher();
         if request.session.is_none() {
             let capabilities = request.message.as_ref().and_then(|message| message.capabilities());
@@ -35,7 +36,7 @@ impl Viewer {
         }
         Self {
             upstream: u64::from_le_bytes(upstream.place.first_chunk().copied().unwrap_or_default()),
-            owner: request.session.as_deref().or(key).map(|owner| HASHER.hash_one(owner)),
+            owner: request.session.as_deref().or(key).map(|owner| HASHER.hash_one((owner, personal))),
             variant: variant.finish(),
         }
     }

@@ -50,7 +50,7 @@ impl Jars {
             digest.update(part.len().to_le_bytes());
             digest.update(part);
         };
-        add(cleared.caller().key.as_bytes());
+        add(cleared.holder().as_bytes());
         add(session.unwrap_or_default().as_bytes());
         // One key may act for many people, and tell the upstream which by a forwarded header or by the query.
         if session.is_none() {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, StatusCode, header};
 use url::Url;
@@ -13,6 +14,7 @@ use super::cleared::Cleared;
 use super::cookies::Jars;
 use super::failure::Failure;
 use super::oauth::Credential;
+use super::personal::Personal;
 use super::query;
 use super::response::{Events, Response};
 use crate::config::Remote;
@@ -29,15 +31,19 @@ const MORE_HEADERS: usize = 10;
 
 type Reply = http::Response<Body>;
 
+/// Clones share connections and cookies.
+#[derive(Clone)]
 pub struct Http {
     url: Url,
     /// The URL's path, or where the server has moved it for good within its own origin.
-    path: ArcSwap<PathAndQuery>,
+    path: Arc<ArcSwap<PathAndQuery>>,
     headers: HeaderMap,
-    client: Client,
+    client: Arc<Client>,
     credential: Credential,
-    jars: Jars,
+    jars: Arc<Jars>,
     spool: Spool,
+    /// Set in the copy that serves one HTTP+SSE session.
+    personal: Option<Arc<Personal>>,
 }
 
 /// One request, apart from its headers and body.
@@ -48,6 +54,7 @@ struct Exchange<'a> {
     /// Made when the server first sets a cookie.
     jar: Option<Arc<Jar>>,
     masker: &'a Masker,
+    personal: Option<&'a Personal>,
 }
 
 /// What a request is for, which decides what a redirect means for it.
@@ -69,13 +76,22 @@ impl Http {
         }
         Ok(Self {
             url: remote.url.clone(),
-            path: ArcSwap::from_pointee(path_of(&remote.url)?),
+            path: Arc::new(ArcSwap::from_pointee(path_of(&remote.url)?)),
             headers,
-            client: Client::new(&remote.url, &Route { tls: remote.tls.clone(), proxy: remote.proxy.clone() })?,
-            credential: Credential::new(remote),
-            jars: Jars::new(&remote.forward_headers),
+            client: Client::new(&remote.url, &Route { tls: remote.tls.clone(), proxy: remote.proxy.clone() })?.into(),
+            credential: Credential::new(remote)?,
+            jars: Jars::new(&remote.forward_headers).into(),
             spool: spool.clone(),
+            personal: None,
         })
+    }
+
+    /// What an HTTP+SSE session uses, so that each of its requests has its caller's identity and credential.
+    pub(super) fn for_caller(self: &Arc<Self>, initialize: &Cleared) -> Arc<Self> {
+        match initialize.personal() {
+            Some(personal) => Arc::new(Self { personal: Some(personal.clone()), ..Self::clone(self) }),
+            None => self.clone(),
+        }
     }
 
     pub async fn send(&self, cleared: &Cleared, masker: &Masker) -> Result<Response, Failure> {
@@ -87,6 +103,7 @@ impl Http {
             path: self.path_with(cleared.query())?,
             jar: self.jars.find(cleared),
             masker,
+            personal: cleared.personal().map(Arc::as_ref),
         };
         let request = |path| request(cleared.verb(), path, &self.headers, cleared.headers(), cleared.bytes());
         let (head, body) = self.exchange(&mut exchange, request).await?.into_parts();
@@ -96,7 +113,12 @@ impl Http {
         let status = head.status;
         let streams = status.is_success() && headers::is_type(&head.headers, &headers::EVENT_STREAM);
         let reader = Reader::new(body, if streams { Framing::Sse } else { Framing::Whole }, &self.spool);
-        Ok(Response { status, headers: head.headers, streams, events: Events::Http(reader.watching(masker)) })
+        let mut events = Events::Http(reader.watching(masker));
+        if let Some(disconnected) = cleared.disconnected().filter(|_| streams && method.is_standing()) {
+            let all = stream::unfold(events, |mut events| async { Some((events.next().await?, events)) });
+            events = Events::Stream(all.take_until(disconnected.cancelled_owned()).fuse().boxed());
+        }
+        Ok(Response { status, headers: head.headers, streams, events })
     }
 
     /// Asks for the stream of an HTTP+SSE session.
@@ -107,11 +129,12 @@ impl Http {
         jar: &Arc<Jar>,
         masker: &Masker,
     ) -> Result<Reply, Failure> {
-        let (path, jar) = (self.path_with(query)?, Some(jar.clone()));
+        let (path, jar, personal) = (self.path_with(query)?, Some(jar.clone()), self.personal.as_deref());
         let mut own = self.headers.clone();
         own.insert(header::ACCEPT, headers::EVENT_STREAM);
         let request = |path| request(http::Method::GET, path, &own, passed, Bytes::new());
-        self.exchange(&mut Exchange { purpose: Purpose::Look, idempotent: true, path, jar, masker }, request).await
+        self.exchange(&mut Exchange { purpose: Purpose::Look, idempotent: true, path, jar, masker, personal }, request)
+            .await
     }
 
     /// Posts a message to the endpoint that an HTTP+SSE server named.
@@ -123,9 +146,10 @@ impl Http {
         jar: &Arc<Jar>,
         masker: &Masker,
     ) -> Result<Reply, Failure> {
-        let (path, jar) = (endpoint.clone(), Some(jar.clone()));
+        let (path, jar, personal) = (endpoint.clone(), Some(jar.clone()), self.personal.as_deref());
         let request = |path| request(http::Method::POST, path, &self.headers, passed, message.clone());
-        self.exchange(&mut Exchange { purpose: Purpose::Post, idempotent: false, path, jar, masker }, request).await
+        self.exchange(&mut Exchange { purpose: Purpose::Post, idempotent: false, path, jar, masker, personal }, request)
+            .await
     }
 
     /// The body of a reply that holds no response, if it comes soon.
@@ -163,7 +187,17 @@ impl Http {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::PROXY_AUTHENTICATION_REQUIRED => {
                 let (head, body) = reply.into_parts();
                 let said = Box::pin(self.explanation(body)).await;
-                Err(Failure::answered(head.status, &head.headers, said.as_ref(), exchange.masker))
+                let failure = Failure::answered(head.status, &head.headers, said.as_ref(), exchange.masker);
+                if head.status == StatusCode::UNAUTHORIZED
+                    && exchange.personal.is_some_and(|it| it.connection.is_some())
+                {
+                    return Err(Failure {
+                        cause: "it does not accept the user's token".into(),
+                        is_users: true,
+                        ..failure
+                    });
+                }
+                Err(failure)
             }
             status if status.is_redirection() => Err(self.not_followed(&reply, exchange)),
             _ => Ok(reply),
@@ -180,14 +214,20 @@ impl Http {
             url.set_path(exchange.path.path());
             url
         };
+        let identity = exchange.personal.map(Personal::identity).transpose()?.flatten();
         let with_cookies = || {
             let mut request = request(exchange.path.clone());
+            if let Some(personal) = exchange.personal {
+                personal.add_to(request.headers_mut(), identity.as_ref());
+            }
             if let Some(jar) = &exchange.jar {
                 jar.add_to(request.headers_mut(), &url());
             }
             request
         };
-        let reply = self.credential.send(&self.client, exchange.idempotent, exchange.masker, with_cookies).await?;
+        let credential =
+            exchange.personal.and_then(|personal| personal.credential.as_ref()).unwrap_or(&self.credential);
+        let reply = credential.send(&self.client, exchange.idempotent, exchange.masker, with_cookies).await?;
         if reply.headers().contains_key(header::SET_COOKIE) {
             exchange.jar.get_or_insert_default().store(reply.headers(), &url());
         }

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response, StatusCode, header};
 use tokio::sync::Mutex;
 
+use super::assertion;
 use super::challenge::Challenge;
-use super::renewal::{Need, Renewal};
+use super::renewal::{Need, Renewal, Source};
 use super::saved;
 use super::token::Token;
 use crate::config::oauth::is_confidential;
@@ -19,14 +20,17 @@ use crate::redact::Masker;
 use crate::upstream::failure::Failure;
 
 /// Puts a current token on each request to one upstream, if it takes one.
+#[derive(Clone)]
 pub struct Credential(Option<Arc<Shared>>);
 
 struct Shared {
     remote: Remote,
     held: ArcSwapOption<Held>,
     renewal: Arc<Mutex<Renewal>>,
-    /// The second in which the saved login was last read.
-    read_at: AtomicU64,
+    /// Whether a token is had for the asking, with no login.
+    signs_in_itself: bool,
+    /// The second in which the saved login was last read, if tokens come from one.
+    read_at: Option<AtomicU64>,
 }
 
 struct Held {
@@ -36,14 +40,43 @@ struct Held {
 }
 
 impl Credential {
-    pub fn new(remote: &Remote) -> Self {
-        if remote.headers.contains_key(header::AUTHORIZATION) || !is_confidential(&remote.url) {
-            return Self(None);
+    pub const NONE: Self = Self(None);
+
+    /// The one that all callers share.
+    pub fn new(remote: &Remote) -> Result<Self, String> {
+        let settings = remote.oauth.clone().unwrap_or_default();
+        // A key that can't sign is reported at the start, and not at the first call.
+        settings.private_key.as_ref().map(|key| assertion::sign(key, "", "")).transpose()?;
+        if remote.headers.contains_key(header::AUTHORIZATION) || !is_confidential(&remote.url) || settings.per_user {
+            return Ok(Self::NONE);
         }
-        let renewal = Arc::new(Mutex::new(Renewal::new(remote)));
-        let shared = Shared { remote: remote.clone(), held: None.into(), renewal, read_at: 0.into() };
+        Ok(match settings.grant {
+            Grant::Login => Self::from_source(remote, Source::File, None),
+            Grant::ClientCredentials => Self::from_source(remote, Source::ClientCredentials, None),
+            Grant::TokenExchange => Self::NONE,
+        })
+    }
+
+    /// `first` is the token in hand.
+    pub fn from_source(remote: &Remote, source: Source, first: Option<Token>) -> Self {
+        let shared = Shared {
+            remote: remote.clone(),
+            held: first.and_then(Held::new).into(),
+            signs_in_itself: matches!(source, Source::ClientCredentials | Source::Exchange(_)),
+            read_at: matches!(source, Source::File).then(AtomicU64::default),
+            renewal: Arc::new(Mutex::new(Renewal::new(remote, source))),
+        };
         shared.current();
         Self(Some(Arc::new(shared)))
+    }
+
+    /// Has `masker` mask the token in hand before it is first sent.
+    pub fn reveal_to(&self, masker: &Masker) {
+        if let Some(shared) = &self.0
+            && let Some(held) = shared.current()
+        {
+            masker.hold(shared.remote.url.as_str(), &held.secrets);
+        }
     }
 
     /// Sends `request()`. A server that turns a token down has not acted, so then it is sent again with a new one.
@@ -58,7 +91,7 @@ impl Credential {
         let mut held = shared.current();
         // Calls do not queue behind an early renewal.
         let is_due = |held: &Arc<Held>| held.token.is_due() && shared.renewal.try_lock().is_ok();
-        if held.as_ref().map_or(shared.signs_in_itself(), is_due) {
+        if held.as_ref().map_or(shared.signs_in_itself, is_due) {
             match shared.renew(held.clone(), Need::Due).await {
                 Ok(renewed) => held = Some(renewed),
                 // It is renewed early, so the upstream may well still take it.
@@ -67,7 +100,7 @@ impl Credential {
             }
         }
         // A login's next token may be one that another process saved, and that has ended too.
-        let mut renewals_left = if shared.signs_in_itself() { 1 } else { 2 };
+        let mut renewals_left = if shared.signs_in_itself { 1 } else { 2 };
         loop {
             let need = {
                 let response = client.send(idempotent, || shared.sign(request(), held.as_deref(), masker)).await?;
@@ -84,14 +117,10 @@ impl Credential {
 }
 
 impl Shared {
-    fn signs_in_itself(&self) -> bool {
-        self.remote.oauth.as_ref().is_some_and(|settings| settings.grant == Grant::ClientCredentials)
-    }
-
     /// The token to send. The saved login is read once a second, since the user may sign in, out or as someone else.
     fn current(&self) -> Option<Arc<Held>> {
         let (held, now) = (self.held.load_full(), jsonwebtoken::get_current_timestamp());
-        if self.signs_in_itself() || self.read_at.load(Relaxed) == now || self.read_at.swap(now, Relaxed) == now {
+        if self.read_at.as_ref().is_none_or(|at| at.load(Relaxed) == now || at.swap(now, Relaxed) == now) {
             return held;
         }
         let saved = saved::read(&self.remote.login.file).and_then(|login| Held::new(login.token?));

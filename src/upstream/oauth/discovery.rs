@@ -4,8 +4,7 @@ use serde::Deserialize;
 use url::{Position, Url};
 
 use crate::auth::oauth::issuer::{at, document, follow, or_default};
-use crate::config::Remote;
-use crate::config::oauth::ResourceParameter;
+use crate::config::{Remote, ResourceParameter};
 use crate::outbound::Route;
 use crate::text;
 
@@ -47,14 +46,17 @@ impl Resource {
 
 /// The `resource` parameter (RFC 8707) for the upstream, which is empty if it must be left out.
 pub(super) fn resource_parameter(remote: &Remote, published: Option<Resource>) -> String {
-    // The query is left out, since it may hold a secret.
-    let url = &remote.url;
-    let own = || url[..if url.path() == "/" { Position::AfterPort } else { Position::AfterPath }].to_owned();
+    let own = || plain_url(&remote.url);
     match remote.oauth.as_ref().and_then(|settings| settings.resource.as_ref()) {
         Some(ResourceParameter::Send(false)) => String::new(),
         Some(ResourceParameter::Named(name)) => name.clone(),
         Some(ResourceParameter::Send(true)) | None => published.map_or_else(own, |found| found.resource),
     }
+}
+
+/// How a token names the server at `url`. The query is left out, since it may hold a secret.
+pub fn plain_url(url: &Url) -> String {
+    url[..if url.path() == "/" { Position::AfterPort } else { Position::AfterPath }].to_owned()
 }
 
 /// The upstream's proxy serves its issuer too. Its private CA and client certificate are for its own origin alone.

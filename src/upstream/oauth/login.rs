@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::{HeaderMap, HeaderValue, header};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use url::Url;
@@ -13,13 +14,14 @@ use super::discovery::{Resource, resource_parameter, route_to};
 use super::saved::{self, Login};
 use super::token::{Client, Error, advice, complaint, widen};
 use crate::auth::oauth::issuer::{Metadata, follow, is_same_issuer};
-use crate::config::oauth::is_confidential;
+use crate::config::oauth::{is_confidential, is_loopback};
 use crate::config::{Grant, Remote, UpstreamOAuth};
 use crate::mcp::headers;
 use crate::outbound::fetch;
 use crate::text;
 
 /// A sign-in that waits for the browser to come back.
+#[derive(Serialize, Deserialize)]
 pub struct SignIn {
     /// Where the person must go.
     pub url: Url,
@@ -28,15 +30,30 @@ pub struct SignIn {
     verifier: String,
     redirect: String,
     must_name_issuer: bool,
-    remote: Remote,
     login: Login,
 }
 
 impl SignIn {
-    /// Finds the issuer and registers with it. `redirect` is where the caller listens for the browser.
+    /// Begins the sign-in of `tidegate login`. `redirect` is where the caller listens for the browser.
     pub async fn start(remote: &Remote, redirect: &str, more_scopes: &[String]) -> Result<Self, String> {
+        Self::begin(remote, redirect, more_scopes, saved::read(&remote.login.file)).await
+    }
+
+    /// Takes the query of the redirect that carried `state`, and saves the login in its file.
+    pub async fn finish(self, remote: &Remote, query: &HashMap<String, String>) -> Result<(), String> {
+        let login = self.redeem(remote, query, saved::read(&remote.login.file)).await?;
+        saved::lock(&remote.login.file).await?.write(login).await
+    }
+
+    /// Finds the issuer and registers with it. `earlier` is the login that this one will replace.
+    pub(in crate::upstream) async fn begin(
+        remote: &Remote,
+        redirect: &str,
+        more_scopes: &[String],
+        earlier: Option<Login>,
+    ) -> Result<Self, String> {
         let settings = remote.oauth.clone().unwrap_or_default();
-        if settings.grant == Grant::ClientCredentials || remote.headers.contains_key(header::AUTHORIZATION) {
+        if settings.grant != Grant::Login || remote.headers.contains_key(header::AUTHORIZATION) {
             return Err("its credential is in the config, so a login would not be used".into());
         }
         if !is_confidential(&remote.url) {
@@ -55,9 +72,11 @@ impl SignIn {
         }
         let mut url = issuer.authorization_endpoint.clone().ok_or("its issuer has no page to sign in on")?;
 
-        let earlier = saved::read(&remote.login.file);
         let client = match Client::configured(&settings, &issuer).transpose()? {
-            Some(client) => check_binding(client, &settings, &issuer, earlier.as_ref())?,
+            Some(mut client) => {
+                client.secret = None;
+                check_binding(client, &settings, &issuer, earlier.as_ref())?
+            }
             None => register(remote, &issuer, redirect).await?,
         };
         let mut scopes = earlier.filter(|it| it.issuer == issuer.issuer).map(|it| it.scopes).unwrap_or_default();
@@ -75,7 +94,13 @@ impl SignIn {
 
         let resource = resource_parameter(remote, resource);
         let (state, verifier) = (unguessable()?, unguessable()?);
+        // OpenID Connect ignores `offline_access` without this. It is not sent for a client that the operator registered,
+        // since Entra would then ask for an administrator each time.
+        let asks_consent = settings.client_id.is_none()
+            && !settings.parameters.contains_key("prompt")
+            && scopes.iter().any(|scope| scope == "offline_access");
         let fields = [
+            ("prompt", if asks_consent { "consent" } else { "" }),
             ("response_type", "code"),
             ("client_id", &client.id),
             ("redirect_uri", redirect),
@@ -94,14 +119,18 @@ impl SignIn {
             verifier,
             redirect: redirect.to_owned(),
             must_name_issuer: issuer.authorization_response_iss_parameter_supported,
-            remote: remote.clone(),
             login: Login { issuer: issuer.issuer, resource, client, scopes, token: None },
         })
     }
 
-    /// Takes the query of the redirect that carried `state`, and saves the login.
-    pub async fn finish(self, query: &HashMap<String, String>) -> Result<(), String> {
-        let Self { mut login, remote, .. } = self;
+    /// Takes the query of the redirect that carried `state`, and gets the token for its code.
+    pub(in crate::upstream) async fn redeem(
+        self,
+        remote: &Remote,
+        query: &HashMap<String, String>,
+        earlier: Option<Login>,
+    ) -> Result<Login, String> {
+        let Self { mut login, .. } = self;
         // RFC 9207. Nothing else in a response from another issuer is acted on, or even shown.
         if query.get("iss").map_or(self.must_name_issuer, |issuer| !names(&login.issuer, issuer)) {
             return Err(format!("the answer does not name {} as its issuer, so it was not used", login.issuer));
@@ -122,15 +151,15 @@ impl SignIn {
             ("redirect_uri", &self.redirect),
             ("resource", &login.resource),
         ];
-        let token = login.client.request(&fields, &route_to(&remote, login.client.token_endpoint.as_str())).await;
-        login.token = Some(
-            token.map_err(|(Error::Refused(cause) | Error::InvalidGrant(cause) | Error::Unavailable(cause))| cause)?,
-        );
-        if remote.oauth.as_ref().is_some_and(|settings| settings.client_id.is_some()) {
-            // A configured secret is read from the config at each renewal, so that it can be rotated there.
-            login.client.secret = None;
-        }
-        saved::lock(&remote.login.file).await?.write(login).await
+        let client = login.client.with_proof(&remote.oauth.clone().unwrap_or_default(), &login.issuer);
+        let token = client.request(&fields, &route_to(remote, client.token_endpoint.as_str())).await;
+        let mut token =
+            token.map_err(|(Error::Refused(cause) | Error::InvalidGrant(cause) | Error::Unavailable(cause))| cause)?;
+        // Some issuers give a refresh token only the first time that a person agrees.
+        let earlier = earlier.filter(|earlier| (&earlier.issuer, &earlier.client.id) == (&login.issuer, &client.id));
+        token.refresh = token.refresh.or_else(|| earlier?.token?.refresh);
+        login.token = Some(token);
+        Ok(login)
     }
 }
 
@@ -182,7 +211,7 @@ fn check_binding(
     }
 }
 
-/// RFC 7591. Each sign-in registers anew: its redirect has a new port, and issuers forget idle clients.
+/// RFC 7591. Each sign-in registers anew: its redirect may have a new port, and issuers forget idle clients.
 async fn register(remote: &Remote, issuer: &Metadata, redirect: &str) -> Result<Client, String> {
     let advice = "if it uses OAuth, register a client with its issuer and set `oauth.client_id`";
     let endpoint = issuer.registration_endpoint.as_ref().ok_or(format!("its issuer registers no clients; {advice}"))?;
@@ -191,7 +220,7 @@ async fn register(remote: &Remote, issuer: &Metadata, redirect: &str) -> Result<
         ["none", "client_secret_basic", "client_secret_post"].into_iter().find(|it| offered.iter().any(|o| o == it));
     let request = json!({
         "client_name": "Tidegate",
-        "application_type": "native",
+        "application_type": if Url::parse(redirect).is_ok_and(|url| is_loopback(&url)) { "native" } else { "web" },
         "redirect_uris": [redirect],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],

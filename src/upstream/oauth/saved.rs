@@ -1,4 +1,4 @@
-//! A login on disk, which every process on the state folder shares.
+//! A login, and the file in which every process on the state folder shares that of `tidegate login`.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::discovery::route_to;
 use super::token::{Client, Token};
 use crate::audit::{private_file, private_folder};
+use crate::config::Remote;
 
 /// Longer than a token request may take, and so than any live process holds the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(15);
@@ -22,6 +24,17 @@ pub struct Login {
     pub scopes: Vec<String>,
     /// `None` once the issuer has ended the login.
     pub token: Option<Token>,
+}
+
+impl Login {
+    /// Asks the issuer to revoke the login (RFC 7009), and says whether it has.
+    pub async fn revoke(&self, remote: &Remote) -> bool {
+        let (Some(token), Some(endpoint)) = (&self.token, &self.client.revocation_endpoint) else { return false };
+        let client = self.client.with_proof(&remote.oauth.clone().unwrap_or_default(), &self.issuer);
+        let fields = [("token", token.refresh.as_ref().unwrap_or(&token.access).as_str())];
+        let reply = client.post(endpoint, &fields, &route_to(remote, endpoint.as_str())).await;
+        reply.is_ok_and(|reply| reply.status().is_success())
+    }
 }
 
 /// The right to change a login. An issuer may revoke a login whose refresh token is used twice.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use url::{Url, form_urlencoded};
 
-use crate::auth::oauth::issuer::Metadata;
-use crate::config::UpstreamOAuth;
+use super::assertion;
+use crate::auth::oauth::issuer::{Metadata, is_same_issuer};
 use crate::config::oauth::is_scope;
+use crate::config::{PrivateKey, UpstreamOAuth};
 use crate::mcp::headers;
 use crate::outbound::{Route, fetch};
 use crate::text;
@@ -28,6 +29,11 @@ pub struct Client {
     /// Whether the secret goes in the form, and not in an Authorization header.
     pub posts_secret: bool,
     pub token_endpoint: Url,
+    #[serde(default)]
+    pub revocation_endpoint: Option<Url>,
+    /// With the name of the issuer that it signs for.
+    #[serde(skip)]
+    key: Option<(PrivateKey, String)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -57,21 +63,41 @@ impl Client {
                 None => offers("client_secret_post") && !offers("client_secret_basic"),
             },
             token_endpoint: issuer.token_endpoint.clone().ok_or("the issuer names no token endpoint")?,
+            revocation_endpoint: None,
+            key: None,
         })
     }
 
     pub fn configured(settings: &UpstreamOAuth, issuer: &Metadata) -> Option<Result<Self, String>> {
-        let secret = settings.client_secret.as_ref().map(|secret| secret.as_str());
-        Some(Self::new(settings.client_id.as_ref()?.as_str(), secret, None, issuer))
+        let client = Self::new(settings.client_id.as_ref()?.as_str(), None, None, issuer);
+        Some(client.map(|client| client.with_proof(settings, &issuer.issuer)))
     }
 
-    /// Fields with no value are left out.
-    pub async fn request(&self, fields: &[(&str, &str)], route: &Route) -> Result<Token, Error> {
+    /// With the config's secret or key, if that is for this client at `issuer`. Neither is ever saved, so that it can
+    /// be rotated in the config.
+    pub fn with_proof(&self, settings: &UpstreamOAuth, issuer: &str) -> Self {
+        let mut client = self.clone();
+        if settings.issuer.as_ref().is_some_and(|configured| is_same_issuer(issuer, configured))
+            && settings.client_id.as_ref().is_some_and(|id| id.as_str() == self.id)
+        {
+            client.secret = settings.client_secret.as_ref().map(|secret| secret.as_str().to_owned());
+            client.key = settings.private_key.clone().map(|key| (key, issuer.to_owned()));
+        }
+        client
+    }
+
+    /// Posts a form in the client's name. Fields with no value are left out.
+    pub async fn post(&self, url: &Url, fields: &[(&str, &str)], route: &Route) -> Result<Response<Bytes>, Error> {
         let mut headers = HeaderMap::from_iter([
             (header::CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded")),
             (header::ACCEPT, headers::JSON),
         ]);
+        let signed = self.key.as_ref().map(|(key, issuer)| assertion::sign(key, &self.id, issuer));
+        let signed = signed.transpose().map_err(Error::Refused)?;
         let mut fields = fields.to_vec();
+        if let Some(signed) = &signed {
+            fields.extend([("client_assertion_type", assertion::TYPE), ("client_assertion", signed.as_str())]);
+        }
         match self.secret.as_deref() {
             Some(secret) if !self.posts_secret => {
                 let encoded = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
@@ -82,7 +108,11 @@ impl Client {
         }
         fields.retain(|(_, value)| !value.is_empty());
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        let reply = fetch(&self.token_endpoint, route, headers, Some(form.into())).await.map_err(Error::Unavailable)?;
+        fetch(url, route, headers, Some(form.into())).await.map_err(Error::Unavailable)
+    }
+
+    pub async fn request(&self, fields: &[(&str, &str)], route: &Route) -> Result<Token, Error> {
+        let reply = self.post(&self.token_endpoint, fields, route).await?;
         let answer: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
         if let Some(token) = Token::of(&answer).filter(|_| reply.status().is_success()) {
             return Ok(token);
