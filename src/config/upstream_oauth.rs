@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::Template;
-use super::oauth::{is_confidential, is_loopback, is_scope};
+use super::oauth::{check_issuer, check_scopes, is_confidential, is_loopback};
 use super::path::absolute;
 
 /// How Tidegate gets tokens for an upstream. `tidegate login` usually needs none of this.
@@ -187,21 +187,5 @@ fn shell_word(word: &str) -> String {
     match word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c)) {
         true => word.to_owned(),
         false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
-}
-
-fn check_issuer(issuer: &str) -> Result<(), String> {
-    match Url::parse(issuer) {
-        Ok(url) if is_confidential(&url) && url.query().is_none() && url.fragment().is_none() => Ok(()),
-        _ => Err("`oauth.issuer` must be an https URL with no query, such as https://login.example.com".into()),
-    }
-}
-
-fn check_scopes(scopes: &[String]) -> Result<(), String> {
-    match scopes.iter().find(|scope| !is_scope(scope)) {
-        Some(scope) => {
-            Err(format!("`{scope}` in `oauth.scopes` is not one scope; write a list, such as [read, write]"))
-        }
-        None => Ok(()),
     }
 }

@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::identity::{Approval, Assertion, IdentityKeys};
 use super::oauth::{Credential, Proof, Source, plain_url};
 use super::vault::{Connection, Vault};
+use crate::auth::oauth::base_of;
 use crate::config::UserCredential::{Exchanged, Login, Pasted};
 use crate::config::{Config, Fact, IDENTITY_HEADER, Identity, PerCaller, Remote, Subject, Target, Upstream};
 use crate::principal::Caller;
@@ -173,8 +174,8 @@ impl Personals {
 
     async fn assertion(&self, sender: &Sender<'_>, audience: &str, masker: &Masker) -> Result<Assertion, Failure> {
         self.keys.ensure().await.map_err(unavailable)?;
-        let issuer = sender.config.public_base().unwrap_or("tidegate");
-        Ok(Assertion::new(&self.keys, issuer, audience, sender.caller, masker))
+        let issuer = sender.config.file.public_url.as_ref().map_or_else(|| "tidegate".into(), base_of);
+        Ok(Assertion::new(&self.keys, &issuer, audience, sender.caller, masker))
     }
 }
 

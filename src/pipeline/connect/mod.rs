@@ -7,8 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::sessions::Sessions;
-use self::stand_in::CONNECT_TOOL;
-pub use self::stand_in::StandIn;
+pub use self::stand_in::{CONNECT_TOOL, StandIn};
 use super::admit::{Admission, Admitted};
 use super::call::Call;
 use super::continuation::RESPONSES;

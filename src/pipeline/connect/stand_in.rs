@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
+use crate::auth::oauth::base_of;
 use crate::catalog::Class;
 use crate::mcp::{self, Era, Method, Outcome, REFUSAL_META, code, headers, meta, reply};
 use crate::message::Message;
@@ -71,8 +72,8 @@ impl StandIn {
                 return Err(Refusal::UnknownTool { nearest: None, hidden: true });
             }
             _ => {
-                let base = call.config.public_base().unwrap_or(address);
-                give_link(call, &failure.cause, &self.connections.link(base, call.caller(), &upstream))
+                let base = call.config.file.public_url.as_ref().map_or_else(|| address.clone(), base_of);
+                give_link(call, &failure.cause, &self.connections.link(&base, call.caller(), &upstream))
             }
         })
     }

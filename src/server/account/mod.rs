@@ -65,12 +65,16 @@ async fn list(
 ) -> Result<Response> {
     let mut rows = BTreeMap::<String, Row>::new();
     for entry in connections.vault.list(&visit.caller).await? {
-        rows.insert(entry.upstream.clone(), Row { upstream: entry.upstream, since: Some(entry.connected), ..Row::default() });
+        rows.insert(
+            entry.upstream.clone(),
+            Row { upstream: entry.upstream, since: Some(entry.connected), ..Row::default() },
+        );
     }
     for upstream in visit.config.upstreams.values().filter(|upstream| is_offered(&visit, upstream)) {
         let row = rows.entry(upstream.name.clone()).or_default();
         (row.upstream, row.is_offered) = (upstream.name.clone(), true);
-        row.works = row.since.is_some() && connections.vault.find(&Account::new(&visit.caller, upstream)).await?.is_some();
+        row.works =
+            row.since.is_some() && connections.vault.find(&Account::new(&visit.caller, upstream)).await?.is_some();
     }
     let connected = query.get("connected").filter(|name| rows.get(*name).is_some_and(|row| row.works));
     Ok(visit.page("Your accounts", &List { visit: &visit, rows: rows.into_values().collect(), connected }))
@@ -149,7 +153,9 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::Refused(cause) => Self(StatusCode::BAD_REQUEST, cause),
-            Error::Issuer(cause) => Self(StatusCode::BAD_GATEWAY, format!("the sign-in to this server can't begin: {cause}")),
+            Error::Issuer(cause) => {
+                Self(StatusCode::BAD_GATEWAY, format!("the sign-in to this server can't begin: {cause}"))
+            }
             Error::Unavailable(cause) => Self(StatusCode::SERVICE_UNAVAILABLE, cause),
         }
     }

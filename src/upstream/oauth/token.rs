@@ -63,7 +63,7 @@ impl Client {
                 None => offers("client_secret_post") && !offers("client_secret_basic"),
             },
             token_endpoint: issuer.token_endpoint.clone().ok_or("the issuer names no token endpoint")?,
-            revocation_endpoint: None,
+            revocation_endpoint: issuer.revocation_endpoint.clone(),
             key: None,
         })
     }

@@ -51,7 +51,8 @@ async fn a_client_starts_before_its_user_connects_and_goes_on_after() {
         let mut standing = match era {
             Era::Legacy => Events::of(ann.bare(http::Method::GET)).await,
             Era::Modern => {
-                ann.send(&ann.message("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } }))).await
+                ann.send(&ann.message("subscriptions/listen", json!({ "notifications": { "toolsListChanged": true } })))
+                    .await
             }
         };
         let mut browser = Browser::of(&ann).await;
@@ -150,7 +151,9 @@ async fn a_token_is_nowhere_on_disk_and_is_masked_for_its_owner_alone() {
         assert!(tokens.iter().all(|token| memchr::memmem::find(&bytes, token.as_bytes()).is_none()), "{file:?}");
     }
     // Were it masked for everyone, Bob could tell a right guess from a wrong one.
-    upstream.on("read_note", async |seen| seen.result(crate::harness::text_result(seen.arguments()["note"].as_str().unwrap())));
+    upstream.on("read_note", async |seen| {
+        seen.result(crate::harness::text_result(seen.arguments()["note"].as_str().unwrap()))
+    });
     let bob = connected(&gateway, "bob", Era::Modern).await;
     assert_eq!(said(&ann.call("read_note", json!({ "note": tokens[0] })).await), "[REDACTED]");
     assert_eq!(said(&bob.call("read_note", json!({ "note": tokens[0] })).await), tokens[0]);
@@ -268,7 +271,9 @@ async fn replicas_on_postgresql_refresh_once_and_disconnect_together() {
     let ((issuer, upstream), database) = (Issuer::with_upstream().await, Database::create().await);
     let yaml = format!("{PER_USER}\nstore: {}\nrate_limits: per_replica", database.url);
     assert!(complaint(&Gateway::config_for(&upstream, &yaml)).await.contains("set `encryption_keys"));
-    let first = Gateway::start(&upstream, &format!("    identity: signed\n{yaml}\nencryption_keys: [{}]", "k".repeat(32))).await;
+    let first =
+        Gateway::start(&upstream, &format!("    identity: signed\n{yaml}\nencryption_keys: [{}]", "k".repeat(32)))
+            .await;
     let mut second = Gateway::prepare(&std::fs::read_to_string(first.path("tidegate.yaml")).unwrap());
     second.serve(&[]).await;
     replicas_refresh_once_and_disconnect_together(&issuer, &first, &second).await;

@@ -1,8 +1,11 @@
 //! What an upstream is told of its callers, and each user's own credential.
 
+mod browser;
 mod exchange;
 mod identity;
 mod issuer;
+mod logins;
+mod pasted;
 
 use crate::harness::{Client, Era, Gateway, Reply};
 

@@ -19,7 +19,8 @@ async fn a_pasted_token_is_sent_for_its_owner_alone_and_one_that_is_refused_is_a
         sent if sent.contains("wrong") => StatusCode::UNAUTHORIZED.into_response(),
         sent => seen.result(text_result(sent)),
     });
-    let yaml = "    headers: { Authorization: 'Bearer ${caller.personal_token}' }\n    personal_token_help: See <Settings>.";
+    let yaml =
+        "    headers: { Authorization: 'Bearer ${caller.personal_token}' }\n    personal_token_help: See <Settings>.";
     let gateway = Gateway::start(&upstream, yaml).await;
     let (ann, bob) = (user(&gateway, "a", "ann", Era::Modern).await, user(&gateway, "b", "bob", Era::Modern).await);
     let page = Browser::of(&ann).await.get(&link(&read(&ann).await)).await.text;
@@ -76,7 +77,10 @@ async fn a_config_that_would_share_or_expose_a_users_token_is_refused() {
         (format!("command: [x, {token}]"), "works only in"),
         (format!("url: 'http://app.invalid/mcp', headers: {{ T: {token} }}"), "must be https"),
         (format!("url: 'https://app.invalid/mcp', headers: {{ T: {token} }}, oauth: {{}}"), "keep one"),
-        ("url: 'https://app.invalid/mcp', oauth: { per_user: true, grant: client_credentials }".into(), "share one token"),
+        (
+            "url: 'https://app.invalid/mcp', oauth: { per_user: true, grant: client_credentials }".into(),
+            "share one token",
+        ),
     ] {
         let said = complaint(&format!("upstreams: {{ app: {{ {upstream} }} }}")).await;
         assert!(said.contains(cause), "{said}");
