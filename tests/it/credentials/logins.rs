@@ -330,3 +330,22 @@ async fn a_token_does_not_follow_a_name_to_another_server_and_a_hidden_server_is
     eventually("nothing is listed", async || tools(&ann).await.is_empty().then_some(())).await;
     assert_eq!(Browser::of(&ann).await.get("/account/connect/app").await.status, 404);
 }
+
+#[tokio::test]
+async fn a_merged_endpoint_offers_the_link_beside_other_tools_and_then_the_users_own() {
+    for era in [Era::Legacy, Era::Modern] {
+        let ((_issuer, upstream), open) = (Issuer::with_upstream().await, Upstream::start().await);
+        let gateway = Gateway::start(&upstream, &format!("{PER_USER}\n  open:\n    url: {}", open.url)).await;
+        let ann = user(&gateway, "a", "ann", era).await.initialized().await;
+        let bob = user(&gateway, "b", "bob", era).await.initialized().await;
+        let lists = async |client: &Client, name: &str| tools(client).await.iter().any(|tool| tool == name);
+        assert!(lists(&ann, "app__tidegate_connect").await && lists(&ann, "open__read_note").await);
+        link(&ann.call("app__tidegate_connect", json!({})).await);
+
+        Browser::of(&ann).await.connect("ann").await;
+        eventually("Ann's tools are listed", async || lists(&ann, "app__read_ann").await.then_some(())).await;
+        assert!(ann.call("app__read_note", json!({})).await.text().starts_with("ann sent [REDACTED]"));
+        assert!(lists(&bob, "app__tidegate_connect").await && !lists(&bob, "app__read_ann").await);
+        assert!(gateway.rows(&["log", "--outcome", "upstream_failed"]).await.is_empty());
+    }
+}
