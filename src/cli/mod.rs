@@ -4,6 +4,7 @@ mod console;
 mod context;
 mod demo;
 mod eval;
+mod identity;
 mod init;
 mod laptop;
 mod lint;
@@ -68,6 +69,8 @@ enum Command {
     Eval(Box<eval::Args>),
     /// Sign in to an upstream that uses OAuth
     Login(login::Args),
+    /// Replace the key that signs the identities which upstreams are sent
+    RotateIdentity(identity::Args),
     /// Print the JSON Schema of the config file, for editors
     Schema,
     /// Print a shell's completion script
@@ -122,6 +125,7 @@ async fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Lint(args) => lint::run(args, &context).await,
         Command::Eval(args) => eval::run(*args, &context).await,
         Command::Login(args) => login::run(args, &context).await,
+        Command::RotateIdentity(args) => identity::run(args, &context).await,
         Command::Schema => print(crate::config::json_schema().as_bytes()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -85,6 +85,9 @@ pub struct File {
     pub redis: Option<Template>,
     /// With `store` and no `redis`, this must say `per_replica`.
     pub rate_limits: Option<Replicas>,
+    /// Random secrets of at least 32 characters that encrypt users' own credentials. The first encrypts, and all
+    /// decrypt. Default: one that is made in the state folder. Replicas must be given the same.
+    pub encryption_keys: Vec<Template>,
     pub log: LogFormat,
     pub traces: Option<Traces>,
 }
@@ -124,6 +127,7 @@ impl Default for File {
             store: None,
             redis: None,
             rate_limits: None,
+            encryption_keys: Vec::new(),
             log: LogFormat::Text,
             traces: None,
         }

@@ -11,9 +11,11 @@ use url::Url;
 use super::disk::Disks;
 use super::endpoint::{self, Endpoint};
 use super::path::absolute;
-use super::{Auth, Config, ConfigError, File, Mode, SavedLogin, Template, UpstreamFile, include};
+use super::{Auth, Config, ConfigError, File, Mode, SavedLogin, Template, Upstream, UpstreamFile, include};
 use crate::policy::{Guard, Include, Packs, PolicyFile};
 use crate::redact::is_secret_setting;
+
+pub const SHORTEST_ENCRYPTION_KEY: usize = 32;
 
 /// A file, if there is one, and what the command line lays over it. Loading it again is a reload.
 #[derive(Debug, Clone, Default)]
@@ -107,6 +109,8 @@ impl Source {
         }
         let sign_in = file.oauth.iter().flat_map(|oauth| oauth.templates());
         gaps.extend(sign_in.filter_map(|template| Some(self.unset(template)?.0)));
+        gaps.extend(self.check_connections(&file, &upstreams).err().map(|error| error.0));
+        credentials.extend(file.encryption_keys.iter().map(|key| key.as_str().to_owned()));
         gaps.extend(file.notify.iter().filter_map(|receiver| Some(self.unset(receiver.unset()?)?.0)));
 
         let rules = PolicyFile {
@@ -192,6 +196,28 @@ impl Source {
             }
         }
         Ok(())
+    }
+
+    /// What users need in order to connect upstreams.
+    fn check_connections(&self, file: &File, upstreams: &BTreeMap<String, Arc<Upstream>>) -> Result<(), ConfigError> {
+        if let Some(error) = file.encryption_keys.iter().find_map(|key| self.unset(key)) {
+            return Err(error);
+        }
+        if file.encryption_keys.iter().any(|key| key.as_str().trim().len() < SHORTEST_ENCRYPTION_KEY) {
+            let advice = "each of `encryption_keys` has at least 32 characters; `openssl rand -hex 32` makes one";
+            return Err(self.fault("encryption_keys:", advice.into()));
+        }
+        let advice = if self.overrides.laptop || !upstreams.values().any(|upstream| upstream.needs_connection()) {
+            return Ok(());
+        } else if file.store.is_some() && file.encryption_keys.is_empty() {
+            "replicas need a shared key for users' own credentials; set `encryption_keys: [\"${ENCRYPTION_KEY}\"]`, \
+             with a value from `openssl rand -hex 32`"
+        } else if !file.public_url.as_ref().map_or(file.listen.ip().is_loopback(), super::oauth::is_confidential) {
+            "users connect an upstream by a link to the gateway; set `public_url` to its https address"
+        } else {
+            return Ok(());
+        };
+        Err(self.fault("upstreams:", advice.into()))
     }
 
     fn state_folder(&self, file: &File, here: &Path, folder: &Path) -> Result<PathBuf, ConfigError> {

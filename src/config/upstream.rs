@@ -14,6 +14,7 @@ use url::Url;
 
 use super::overrides::ToolOverrides;
 use super::path::absolute;
+use super::per_caller::{Identity, PerCaller, UserCredential};
 use super::{SavedLogin, Template, UpstreamOAuth};
 use crate::units::Span;
 
@@ -23,7 +24,9 @@ use crate::units::Span;
 pub struct UpstreamFile {
     /// The server's MCP endpoint.
     pub url: Option<Template>,
-    /// Headers sent with every request, such as the upstream's credential.
+    /// Headers sent with every request, such as the upstream's credential. A value may name the caller, as
+    /// `${caller.owner}` does, or each user's own token, as `${caller.personal_token}`.
+    #[serde(deserialize_with = "super::template::per_caller")]
     pub headers: BTreeMap<String, Template>,
     /// The caller's headers to pass on, beside MCP's own and trace context.
     pub forward_headers: Vec<String>,
@@ -33,9 +36,13 @@ pub struct UpstreamFile {
     /// HTTPS_PROXY, HTTP_PROXY and NO_PROXY say.
     pub proxy: Option<Template>,
     pub oauth: Option<UpstreamOAuth>,
+    pub identity: Identity,
+    /// Shown to users where they paste their `${caller.personal_token}`, such as how to make one.
+    pub personal_token_help: Option<String>,
     /// A program that speaks MCP on stdio, and its arguments.
     pub command: Vec<Template>,
-    /// Variables for the program, on top of a minimal environment.
+    /// Variables for the program, on top of a minimal environment. A value may hold `${caller.personal_token}`.
+    #[serde(deserialize_with = "super::template::per_caller")]
     pub env: BTreeMap<String, Template>,
     /// The program's working folder. Default: the folder of this file.
     pub cwd: Option<PathBuf>,
@@ -98,6 +105,8 @@ pub struct Upstream {
     /// another server.
     pub place: [u8; 32],
     pub target: Target,
+    /// `None` if all callers look alike to it.
+    pub per_caller: Option<PerCaller>,
     pub idle: Duration,
     pub sessions: usize,
     pub timeout: Duration,
@@ -114,11 +123,22 @@ impl Upstream {
     /// Whether connections and children made for `other` serve this one too.
     pub fn links_as(&self, other: &Self) -> bool {
         (&self.target, self.idle, self.sessions) == (&other.target, other.idle, other.sessions)
+            && self.per_caller == other.per_caller
     }
 
     /// Whether the upstream can tell callers apart, so that nothing it gives one may be served to another.
     pub fn is_personal(&self) -> bool {
-        matches!(&self.target, Target::Remote(remote) if !remote.forward_headers.is_empty())
+        self.per_caller.is_some()
+            || matches!(&self.target, Target::Remote(remote) if !remote.forward_headers.is_empty())
+    }
+
+    pub fn user_credential(&self) -> Option<UserCredential> {
+        self.per_caller.as_ref()?.credential
+    }
+
+    /// Whether each user must connect it first.
+    pub fn needs_connection(&self) -> bool {
+        self.per_caller.as_ref().is_some_and(PerCaller::needs_connection)
     }
 }
 
@@ -203,6 +223,7 @@ impl UpstreamFile {
             name: name.to_owned(),
             identity: if laptop { format!("{name}#{}", hex::encode(&place[..6])) } else { name.to_owned() },
             place,
+            per_caller: self.per_caller(&target)?,
             target,
             idle: self.idle.unwrap_or(Span::secs(15 * 60)).0,
             sessions: self.sessions.map_or(32, |sessions| sessions.get() as usize),
@@ -210,6 +231,28 @@ impl UpstreamFile {
             capture: self.capture,
             pin: self.pin,
         })
+    }
+
+    fn per_caller(&self, target: &Target) -> Result<Option<PerCaller>, String> {
+        if self.headers.keys().any(|name| name.eq_ignore_ascii_case(super::per_caller::IDENTITY_HEADER.as_str())) {
+            return Err("Tidegate-Identity is not set in `headers`; `identity: signed` sends it".into());
+        }
+        let varying = |values: &BTreeMap<String, Template>| {
+            values.clone().into_iter().filter(|(_, value)| value.is_per_caller()).collect::<Vec<_>>()
+        };
+        let headers = varying(&self.headers).into_iter().map(|(name, value)| Ok((header_name(&name)?, value)));
+        let settings = PerCaller {
+            identity: self.identity,
+            headers: headers.collect::<Result<_, String>>()?,
+            env: varying(&self.env),
+            credential: None,
+            token_help: self.personal_token_help.clone(),
+        };
+        let settings = match target {
+            Target::Remote(remote) => settings.for_url(&remote.url, &remote.forward_headers, self.oauth.as_ref()),
+            Target::Program(program) => settings.for_command(program.shared),
+        };
+        Ok(Some(settings?).filter(|settings| *settings != PerCaller::default()))
     }
 
     fn remote(&self, url: &Template, folder: &Path, login: impl Fn(&Url) -> SavedLogin) -> Result<Remote, String> {
@@ -236,7 +279,7 @@ impl UpstreamFile {
             add(header::AUTHORIZATION, &format!("Basic {}", BASE64_STANDARD.encode(pair)))?;
             let _ = (url.set_username(""), url.set_password(None));
         }
-        for (name, value) in &self.headers {
+        for (name, value) in self.headers.iter().filter(|(_, value)| !value.is_per_caller()) {
             add(header_name(name)?, value.as_str())?;
         }
         let forward_headers: Vec<_> =
@@ -246,7 +289,8 @@ impl UpstreamFile {
         }
         let beside = |path: &Option<PathBuf>| path.as_ref().map(|path| absolute(folder, path));
         let tls = UpstreamTls { ca: beside(&self.tls.ca), cert: beside(&self.tls.cert), key: beside(&self.tls.key) };
-        let has_authorization = headers.contains_key(header::AUTHORIZATION);
+        let has_authorization = headers.contains_key(header::AUTHORIZATION)
+            || self.headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
         let oauth = self.oauth.as_ref().map(|oauth| oauth.check(&url, has_authorization, folder)).transpose()?;
         let (transport, proxy) = (self.transport, self.proxy()?);
         Ok(Remote { login: login(&url), oauth, url, headers, forward_headers, transport, tls, proxy })
@@ -280,7 +324,12 @@ impl UpstreamFile {
         }
         Ok(Program {
             command: self.command.iter().map(|word| word.as_str().to_owned()).collect(),
-            env: self.env.iter().map(|(name, value)| (name.clone(), value.as_str().to_owned())).collect(),
+            env: self
+                .env
+                .iter()
+                .filter(|(_, value)| !value.is_per_caller())
+                .map(|(name, value)| (name.clone(), value.as_str().to_owned()))
+                .collect(),
             cwd: self.cwd.as_ref().map_or_else(|| folder.to_owned(), |cwd| absolute(folder, cwd)),
             shared: self.shared,
             proxy: self.proxy()?,

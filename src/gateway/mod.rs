@@ -82,7 +82,8 @@ impl Gateway {
     /// Serves MCP over HTTP until the gateway drains and the open requests have ended.
     pub fn serve_http(&self, listener: Listener) -> tokio::task::JoinHandle<()> {
         let spool = self.services.results.spool().clone();
-        let site = server::site::router(&self.services, &self.pipeline, &self.callers, axum::Router::new());
+        let account = server::account::routes(&self.services);
+        let site = server::site::router(&self.services, &self.pipeline, &self.callers, account);
         tokio::spawn(server::http::serve(self.endpoints.clone(), self.callers.clone(), site, spool, listener))
     }
 

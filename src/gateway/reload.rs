@@ -90,6 +90,7 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
         ("tls", a.tls == b.tls),
         ("limits", a.limits == b.limits),
         ("store", a.store == b.store),
+        ("encryption_keys", a.encryption_keys == b.encryption_keys),
         ("redis", a.redis == b.redis),
         ("audit", a.audit == b.audit),
         ("log", a.log == b.log),

@@ -19,6 +19,9 @@ use crate::store::{self, Location, Store, TableCache};
 use crate::telemetry::{Metrics, Tracer};
 use crate::tools::Tools;
 use crate::upstream::HealthState;
+use crate::upstream::identity::IdentityKeys;
+use crate::upstream::personal::Personals;
+use crate::upstream::vault::Vault;
 
 /// How many announcements of unasked approvals may wait for their reader.
 const MAX_UNASKED: usize = 64;
@@ -52,6 +55,7 @@ pub async fn open(config: &Config, clock: Clock) -> anyhow::Result<(Services, Ar
         dedupe: Dedupe::new(&store),
         tools: Arc::new(Tools::new(&store, &journal)),
         health: Arc::default(),
+        personals: Personals::new(IdentityKeys::start(&store).await?, Vault::start(&store, config).await?),
         signer: signer.copy.clone(),
         tracer: tracer.map_err(|problem| anyhow!(problem))?.map(Arc::new),
         metrics: Arc::new(metrics),

@@ -90,6 +90,7 @@ impl Admission {
             session: None,
             query,
             always_translate: via.endpoint.is_some(),
+            personal: None,
         };
         Ok(Call {
             peer,

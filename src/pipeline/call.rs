@@ -18,16 +18,19 @@ use crate::auth::Identity;
 use crate::config::{Config, Mode, Upstream};
 use crate::mcp::{self, Era, Message, Method, headers};
 use crate::principal::Caller;
+use crate::redact::Masker;
 use crate::truncate::{Bounds, ReadTool};
 use crate::units::Time;
 use crate::upstream::Request;
+use crate::upstream::session::ClientSession;
+use crate::upstream::vault::Connection;
 
 pub struct Call {
     pub id: CallId,
     pub time: Time,
     pub started: Instant,
     pub peer: Option<IpAddr>,
-    pub config: Arc<Config>,
+    pub config: CallConfig,
     /// As the client sent it, but for the upstream's own session and event ids.
     pub request: Arc<Request>,
     pub transport: Transport,
@@ -41,6 +44,37 @@ pub struct Call {
     pub body_permit: Option<BodyPermit>,
     /// The last progress that was reported while the call was held.
     pub progress_sent: Option<f64>,
+    /// The caller's, with an upstream that each user connects.
+    pub connection: Option<Arc<Connection>>,
+    /// Set for a legacy session with an upstream that each user connects.
+    pub client_session: Option<Box<ClientSession>>,
+    /// The call is a retry after its client was given the link to connect.
+    pub has_had_link: bool,
+}
+
+/// The config as one call sees it. Its masker also knows the caller's own tokens.
+pub struct CallConfig {
+    shared: Arc<Config>,
+    pub masker: Masker,
+}
+
+impl CallConfig {
+    pub fn new(shared: Arc<Config>, request: &Request) -> Self {
+        Self { masker: request.personal.as_ref().map_or(&shared.masker, |personal| &personal.masker).clone(), shared }
+    }
+
+    /// The config that all calls share.
+    pub fn clone(&self) -> Arc<Config> {
+        self.shared.clone()
+    }
+}
+
+impl std::ops::Deref for CallConfig {
+    type Target = Config;
+
+    fn deref(&self) -> &Config {
+        &self.shared
+    }
 }
 
 /// The request that a stream began with. It travels in the signed event ids.
@@ -69,7 +103,7 @@ impl Call {
             time,
             started: Instant::now(),
             peer: None,
-            config,
+            config: CallConfig::new(config, &request),
             request: Arc::new(request),
             transport,
             via: Via::default(),
@@ -78,6 +112,9 @@ impl Call {
             open: None,
             body_permit: None,
             progress_sent: None,
+            connection: None,
+            client_session: None,
+            has_had_link: false,
         }
     }
 

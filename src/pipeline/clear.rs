@@ -55,7 +55,13 @@ impl Clearer {
             && !is_authorized
             && decided.definition().is_some_and(Tool::is_marked_read_only);
         let cleared = Cleared::new(decided.request.clone(), &decided.decision.verdict, is_authorized, receipt);
-        let cleared = cleared.ok_or_else(|| Refusal::unavailable("it was neither allowed nor approved"))?;
+        let mut cleared = cleared.ok_or_else(|| Refusal::unavailable("it was neither allowed nor approved"))?;
+        // A grant has no approval: nobody saw these arguments.
+        if let Some(authorization) = terms.as_ref().and_then(|terms| terms.authorization.as_ref())
+            && let Some(approval) = &authorization.approval
+        {
+            cleared = cleared.approved_by(&call.id.to_string(), approval, &authorization.approved_by)?;
+        }
         Ok((cleared.read_only(read_only), approved))
     }
 }

@@ -15,7 +15,10 @@ const NO_ELICITATION: char = '~';
 
 /// The session id to give the client for the upstream's own.
 pub fn sign_session(signer: &Signer, call: &Call, session: &HeaderValue) -> Option<HeaderValue> {
-    let mut signed = signer.sign(&["session", call.key(), &call.upstream().identity], session.to_str().ok()?);
+    let session = session.to_str().ok()?;
+    let own = call.client_session.as_ref().map(|own| own.id(session));
+    let mut signed =
+        signer.sign(&["session", call.key(), &call.upstream().identity], own.as_deref().unwrap_or(session));
     let supports_elicitation = match call.method() {
         Method::Initialize => mcp::supports_elicitation(call.at(&["params", "capabilities"])),
         _ => call.supports_elicitation,

@@ -9,6 +9,7 @@ mod ask;
 mod body_budget;
 mod call;
 mod clear;
+mod connect;
 mod continuation;
 mod decide;
 mod duplicates;
@@ -47,6 +48,7 @@ use futures_util::future::BoxFuture;
 
 pub use admit::Admission;
 pub use body_budget::{BodyPermit, SMALL_BODY};
+pub use connect::CONNECT_TOOL;
 pub use ending::Answer;
 pub use exchange::{Exchange, Outbox, Part};
 pub use filter::shows;
@@ -62,6 +64,7 @@ use self::approve::Approver;
 use self::ask::Asker;
 use self::call::Call;
 use self::clear::Clearer;
+use self::connect::Connector;
 use self::decide::Decider;
 use self::ending::Ending;
 use self::forward::Forwarder;
@@ -81,6 +84,7 @@ use crate::upstream::{Events, Request};
 pub struct Pipeline {
     pub admission: Arc<Admission>,
     pub router: Arc<Router>,
+    pub(crate) connector: Connector,
     local: Local,
     identifier: Identifier,
     decider: Decider,
@@ -156,6 +160,9 @@ impl Pipeline {
             let wait = match self.stages(&mut admitted, gathered, client).await {
                 Ok(ending) => return Ok(ending),
                 Err(Halt::Ended(ending)) => return Ok(*ending),
+                Err(Halt::Refused(Refusal::Upstream(failure))) if failure.is_users => {
+                    return Box::pin(self.connector.stand_in.answer(admitted.call, failure, client)).await;
+                }
                 Err(Halt::Refused(refusal)) => return Err(refusal),
                 Err(Halt::Wait(wait)) => wait,
             };
@@ -172,7 +179,7 @@ impl Pipeline {
         client: &Outbox,
     ) -> Result<Ending, Halt> {
         let Gathered { record, approval, reservations, rest } = gathered;
-        let routed = self.router.route(admitted)?;
+        let routed = self.connector.connect(&self.router, admitted, record, client).await?;
         self.local.answer(&routed, record).await?;
         let identified = self.identifier.identify(routed, approval.approved_at(), record).await?;
         let decided = self.decider.decide(identified, record).await?;
@@ -193,6 +200,7 @@ impl Pipeline {
         let lister = Arc::new(Lister::new(services, &admission, &recorder));
         let responder = Arc::new(Responder::new(services, &lister, &recorder));
         Self {
+            connector: Connector::new(services, &admission, &recorder, &shutdown),
             local: Local::new(services, &admission, &asker, &lister, &recorder),
             identifier: Identifier::new(services, &lister),
             decider: Decider::new(services, &lister),

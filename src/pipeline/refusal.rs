@@ -190,6 +190,7 @@ impl Refusal {
             Self::Declined { .. } | Self::Lapsed { .. } => Outcome::Declined,
             Self::Withdrawn => Outcome::Cancelled,
             Self::Rejected { .. } => Outcome::ProtocolError,
+            Self::Upstream(failure) if failure.is_users => Outcome::Unauthenticated,
             Self::StateLost | Self::Upstream(_) => Outcome::UpstreamFailed,
         }
     }

@@ -95,7 +95,7 @@ impl Responder {
             message = Box::pin(self.remember(decided, terms.as_deref(), message, failed)).await?;
         }
 
-        if decided.is_private && message.head().is_cacheable_by_all {
+        if (decided.is_private || call.request.personal.is_some()) && message.head().is_cacheable_by_all {
             message = Box::pin(make_private(message)).await?;
         }
 

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use tokio_util::sync::CancellationToken;
 
 use super::admit::Admitted;
-use super::call::Call;
+use super::call::{Call, CallConfig};
 use super::refusal::Refusal;
 use crate::config::Config;
 use crate::message::Spool;
@@ -59,8 +59,9 @@ impl Router {
             return Err(Failure::misconfigured("it has left the gateway's config, or moved").into());
         };
         if !Arc::ptr_eq(upstream, call.upstream()) {
-            Arc::make_mut(&mut call.request).upstream = upstream.clone();
-            call.config = routes.config.clone();
+            let request = Arc::make_mut(&mut call.request);
+            (request.upstream, request.personal) = (upstream.clone(), None);
+            call.config = CallConfig::new(routes.config.clone(), request);
         }
         Ok(Routed { call, link, routes })
     }

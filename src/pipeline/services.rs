@@ -18,6 +18,7 @@ use crate::store::Store;
 use crate::telemetry::{Metrics, Tracer};
 use crate::tools::Tools;
 use crate::upstream::HealthBoard;
+use crate::upstream::personal::Personals;
 
 pub struct Services {
     pub clock: Clock,
@@ -34,6 +35,7 @@ pub struct Services {
     pub results: Results,
     pub tools: Arc<Tools>,
     pub health: Arc<HealthBoard>,
+    pub personals: Personals,
     pub signer: Signer,
     pub metrics: Arc<Metrics>,
     pub tracer: Option<Arc<Tracer>>,

@@ -1,5 +1,6 @@
 //! The transports to clients. Each turns what it reads into the pipeline's `Inbound`, and writes out the replies.
 
+pub mod account;
 mod bridge;
 mod cors;
 pub mod edge;

@@ -4,7 +4,7 @@ use super::engine::Survives;
 use super::{Error, Result, Store, args};
 
 /// Version N is the first N of these. One that has been released is never edited.
-const MIGRATIONS: [&str; 8] = [
+const MIGRATIONS: [&str; 9] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/people.sql"),
@@ -13,6 +13,7 @@ const MIGRATIONS: [&str; 8] = [
     include_str!("migrations/answers.sql"),
     include_str!("migrations/sign_in.sql"),
     include_str!("migrations/endpoints.sql"),
+    include_str!("migrations/credentials.sql"),
 ];
 
 impl Store {

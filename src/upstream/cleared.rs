@@ -1,13 +1,17 @@
 //! The proof that a request was judged and recorded. An upstream takes nothing else.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
+use super::failure::Failure;
+use super::identity::Approval;
+use super::personal::Personal;
 use crate::audit::Receipt;
 use crate::auth::Identity;
-use crate::config::{Target, Upstream};
+use crate::config::{IDENTITY_HEADER, Program, Target, Upstream};
 use crate::mcp::{Era, Message, Method};
 use crate::policy::Verdict;
 use crate::principal::Caller;
@@ -29,6 +33,8 @@ pub struct Request {
     pub query: Option<Box<str>>,
     /// The answer must be in this request's era, whatever the upstream speaks: its client has nothing to fall back to.
     pub always_translate: bool,
+    /// Set after routing, if the upstream is told who is calling or is sent the caller's own credential.
+    pub personal: Option<Arc<Personal>>,
 }
 
 impl Request {
@@ -50,6 +56,7 @@ impl Request {
             headers,
             session: self.session.clone(),
             query: self.query.clone(),
+            personal: self.personal.clone(),
             ..*self
         }
     }
@@ -58,13 +65,16 @@ impl Request {
 pub struct Cleared {
     request: Arc<Request>,
     read_only: bool,
+    /// The signed identity of a call that people have approved.
+    approved: Option<Box<(HeaderName, HeaderValue)>>,
 }
 
 impl Cleared {
     /// `None` unless the verdict lets the request go. One that asks for approval needs `approved`.
     pub(crate) fn new(request: Arc<Request>, verdict: &Verdict, approved: bool, _: Receipt) -> Option<Self> {
         let is_allowed = *verdict == Verdict::Allow || approved && matches!(verdict, Verdict::Approve { .. });
-        is_allowed.then_some(Self { request, read_only: false })
+        let is_complete = request.upstream.per_caller.is_none() || request.personal.is_some();
+        (is_allowed && is_complete).then_some(Self { request, read_only: false, approved: None })
     }
 
     /// Says whether the call is classed as a read and its server marks the tool read-only.
@@ -82,16 +92,53 @@ impl Cleared {
         session: Option<Arc<str>>,
     ) -> Self {
         let request = Request { method, era, session, ..self.request.with_parts(message, headers) };
-        Self { request: Arc::new(request), read_only: self.read_only && method == self.request.method }
+        let is_same = method == self.request.method;
+        Self {
+            request: Arc::new(request),
+            read_only: self.read_only && is_same,
+            approved: self.approved.clone().filter(|_| is_same),
+        }
     }
 
     /// For a translation that outlasts the caller's future.
     pub(super) fn share(&self) -> Self {
-        Self { request: self.request.clone(), ..*self }
+        Self { request: self.request.clone(), approved: self.approved.clone(), ..*self }
     }
 
     pub(super) fn request(&self) -> &Request {
         &self.request
+    }
+
+    /// Tells an upstream with `identity: signed` who approved this request, whose id in the log is `call_id`.
+    pub(crate) fn approved_by(mut self, call_id: &str, id: &str, approved_by: &[String]) -> Result<Self, Failure> {
+        if let (Some(personal), Some(message)) = (&self.request.personal, &self.request.message) {
+            let (method, name) = (message.method_name(), message.subject().unwrap_or_default());
+            let approval = Approval { id, approved_by, method, name, arguments: self.request.arguments() };
+            self.approved = personal.approved(call_id, &approval)?.map(|value| Box::new((IDENTITY_HEADER, value)));
+        }
+        Ok(self)
+    }
+
+    pub fn personal(&self) -> Option<&Arc<Personal>> {
+        self.request.personal.as_ref()
+    }
+
+    /// Requests with different holders never share cookies, a session or a child.
+    pub fn holder(&self) -> &str {
+        self.personal().map_or(&self.caller().key, |personal| &personal.holder)
+    }
+
+    /// The upstream's program, with the caller's own token in its environment.
+    pub fn program<'a>(&self, program: &'a Program) -> Cow<'a, Program> {
+        let Some(personal) = self.personal() else { return Cow::Borrowed(program) };
+        let mut program = program.clone();
+        program.env.extend(personal.env.iter().cloned());
+        Cow::Owned(program)
+    }
+
+    /// Cancelled when the user disconnects the upstream or connects it anew, if they have connected it.
+    pub fn disconnected(&self) -> Option<tokio_util::sync::CancellationToken> {
+        Some(self.personal()?.connection.as_ref()?.ended.clone())
     }
 
     pub fn verb(&self) -> http::Method {
@@ -145,14 +192,15 @@ impl Cleared {
         Bytes::from_owner(Text(self.request.clone()))
     }
 
-    /// The caller's headers that may go upstream.
+    /// The caller's headers that may go upstream, and the identity of an approved call.
     pub fn headers(&self) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
         let configured = match &self.request.upstream.target {
             Target::Remote(remote) => remote.forward_headers.as_slice(),
             Target::Program(_) => &[],
         };
-        self.request.headers.iter().filter(|(name, _)| {
+        let passed = self.request.headers.iter().filter(|(name, _)| {
             name.as_str().starts_with("mcp-") || FORWARDED.contains(&name.as_str()) || configured.contains(name)
-        })
+        });
+        passed.chain(self.approved.iter().map(|approved| (&approved.0, &approved.1)))
     }
 }

@@ -30,16 +30,31 @@ pub struct Failure {
     pub status: Option<StatusCode>,
     /// The JSON-RPC error object in that reply, as masked JSON text.
     pub error: Option<String>,
+    /// The fault lies with this caller's own credential, and says nothing of the upstream's health.
+    pub is_users: bool,
 }
 
 impl Failure {
     pub fn unsent(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), may_have_run: false, retryable: true, retry_after: None, status: None, error: None }
+        Self {
+            cause: cause.into(),
+            may_have_run: false,
+            retryable: true,
+            retry_after: None,
+            status: None,
+            error: None,
+            is_users: false,
+        }
     }
 
     /// The upstream did not act on the request, and will not until a person does something.
     pub fn misconfigured(cause: impl Into<String>) -> Self {
         Self { retryable: false, ..Self::unsent(cause) }
+    }
+
+    /// The caller's own credential is missing, or will not do.
+    pub fn of_user(cause: impl Into<String>) -> Self {
+        Self { is_users: true, ..Self::misconfigured(cause) }
     }
 
     pub fn in_doubt(cause: impl Into<String>) -> Self {
@@ -66,6 +81,7 @@ impl Failure {
             retry_after,
             status: Some(status),
             error: error.map(|error| masker.arguments(error).json.into()),
+            is_users: false,
         }
     }
 }

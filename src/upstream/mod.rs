@@ -4,18 +4,23 @@
 
 mod carrier;
 mod cleared;
+pub mod connections;
 mod cookies;
 mod duplex;
 mod era;
 mod failure;
 mod health;
 mod http;
+pub mod identity;
 mod log;
 pub mod oauth;
+pub mod personal;
 mod query;
 mod response;
+pub mod session;
 mod sse;
 mod stdio;
+pub mod vault;
 
 use std::sync::Arc;
 

@@ -6,6 +6,7 @@ pub mod harness;
 
 mod audit;
 mod console;
+mod credentials;
 mod endpoints;
 mod eras;
 mod eval;

@@ -68,6 +68,7 @@ pub async fn serve(endpoints: Endpoints, callers: Arc<Callers>, site: axum::Rout
         endpoints,
         pipeline: pipeline.clone(),
     });
+    let _ = pipeline.connector.stand_in.address.set(listener.url());
     let recording = pipeline.clone();
     let listener =
         listener.on_unread(move |peer, unread| _ = tokio::spawn(record_unread(recording.clone(), peer, unread)));
@@ -117,6 +118,10 @@ impl Server {
         let Arrival { head, peer, config, .. } = &*arrival;
         let (path, peer) = (head.uri.path(), *peer);
         let is_sse = sse::twin_of(path).is_some();
+        if path == crate::upstream::identity::KEYS_PATH && head.method == http::Method::GET {
+            let message = self.pipeline.connector.personals.keys.published().await?;
+            return Ok(body::own(Reply { status: StatusCode::OK, headers: HeaderMap::new(), message }));
+        }
         if !path.starts_with("/mcp") && !is_sse {
             if SITE_PATHS.iter().any(|start| path.starts_with(start)) {
                 return Box::pin(self.serve_site(arrival)).await;
