@@ -37,7 +37,7 @@ const HEADERS: [(&str, &str); 7] = [
 
 /// The client's address, as far as trusted proxies tell it.
 #[derive(Clone, Copy)]
-pub struct Address(IpAddr);
+pub struct Address(pub IpAddr);
 
 /// Answers a request whose `Host` or `Origin` the edge has refused.
 pub async fn refuse(_: Request<DeadlineBody<Body>>, cause: String) -> Result<Response, Infallible> {

@@ -99,7 +99,7 @@ pub fn caller(claims: &Value, settings: &CallerOAuth) -> Result<Caller, Rejected
         Some(paths) => paths.iter().flat_map(|path| strings(claim(claims, path))).collect(),
         None => strings(claims.get("scope").unwrap_or(&claims["scp"])),
     };
-    let owner = settings.owner_claim.as_deref().and_then(|path| name(claim(claims, path)));
+    let owner = settings.owner_claim.as_deref().and_then(|path| name(vouched(claims, path)));
     let mut caller = Caller {
         owner: Some(owner.unwrap_or(subject).to_owned()),
         groups: strings(claim(claims, groups_claim(settings))).into_iter().map(str::to_owned).collect(),
@@ -121,16 +121,17 @@ pub fn check_scopes(caller: &Caller, settings: &CallerOAuth) -> Result<(), Rejec
 /// The first of the wanted claims that has none of its values.
 pub fn first_unmet<'a>(claims: &Value, wanted: &'a WantedClaims) -> Option<&'a str> {
     let is_met = |path: &str, value: &str| {
-        let mut held = strings(claim(claims, path)).into_iter();
-        if path != "email" {
-            return held.any(|held| held == value);
-        }
-        // Some issuers let people type in any address.
-        let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
-        !is_unverified && held.any(|held| held.eq_ignore_ascii_case(value))
+        let is_same = |held: &&str| *held == value || (path == "email" && held.eq_ignore_ascii_case(value));
+        strings(vouched(claims, path)).iter().any(is_same)
     };
     let unmet = wanted.iter().find(|(path, values)| !values.iter().any(|value| is_met(path, value)));
     unmet.map(|(path, _)| path.as_str())
+}
+
+/// The claim, unless it is an email address that the issuer marks as unverified: that could be anyone's.
+fn vouched<'a>(claims: &'a Value, path: &str) -> &'a Value {
+    let is_unverified = claims["email_verified"] == false || claims["email_verified"] == "false";
+    if path == "email" && is_unverified { &Value::Null } else { claim(claims, path) }
 }
 
 pub fn groups_claim(settings: &CallerOAuth) -> &str {

@@ -1,6 +1,7 @@
 //! What the MCP port serves beside MCP: the authorization server under `/oauth`, and each person's pages under
 //! `/account`. They are here because ordinary users reach no other port.
 
+mod clients;
 mod cookies;
 mod oauth;
 mod page;
@@ -51,6 +52,7 @@ pub fn router(services: &Services, pipeline: &Arc<Pipeline>, callers: &Arc<Calle
         backing: callers.backing.clone(),
     });
     let pages = account
+        .route("/account/clients", get(clients::page).post(clients::revoke).with_state(site.clone()))
         .route("/account/sign-out", post(session::sign_out).with_state(site.clone()))
         .route_layer(from_fn_with_state(site.clone(), session::require));
     let before_a_session: Router = Router::new()

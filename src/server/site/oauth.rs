@@ -84,10 +84,15 @@ pub async fn consent(State(site): Shared, headers: HeaderMap, Form(given): Form<
     Ok(Redirect::to(url.map_err(Problem::from)?.as_str()))
 }
 
-pub async fn callback(State(site): Shared, headers: HeaderMap, uri: Uri) -> Result<Response> {
+pub async fn callback(
+    State(site): Shared,
+    Extension(peer): Extension<IpAddr>,
+    headers: HeaderMap,
+    uri: Uri,
+) -> Result<Response> {
     let (base, query) = (site.base(&headers), uri.query().unwrap_or_default());
     let browser = Browser::of(&headers, &base).map_err(Problem::from)?;
-    let finished = site.sign_ins()?.finish(&browser.0, &format!("{base}{CALLBACK}"), query).await;
+    let finished = site.sign_ins()?.finish(&browser.0, &format!("{base}{CALLBACK}"), query, peer).await;
     match finished.map_err(Problem::from)? {
         (Purpose::Page(next), sign_in) => {
             let sign_in = sign_in.map_err(Problem::from)?;

@@ -143,7 +143,7 @@ pub(super) async fn to_issuer(
 }
 
 pub(super) async fn by_sign_in(site: &Site, base: &str, sign_in: SignIn, next: &str) -> Result<Response> {
-    site.sign_ins()?.keep(&sign_in, SESSION_LASTS).await?;
+    site.sign_ins()?.keep(&sign_in, SESSION_LASTS, None).await?;
     start(site, base, Proof::SignIn(sign_in.id().into()), next)
 }
 

@@ -14,7 +14,9 @@ CREATE TABLE sign_ins (
     generation BIGINT NOT NULL,
     rotated BIGINT NOT NULL,
     ended BIGINT,
-    expires BIGINT NOT NULL
+    expires BIGINT NOT NULL,
+    -- The client that the person allowed, as JSON. A browser's session has none.
+    client TEXT
 );
 CREATE INDEX sign_ins_person ON sign_ins (person);
 CREATE INDEX sign_ins_ended ON sign_ins (ended);

@@ -278,7 +278,9 @@ async fn a_code_works_once_for_its_client_verifier_and_redirect_and_a_replay_end
 async fn a_token_opens_only_the_resource_that_the_person_allowed() {
     let (company, app) = start(ON).await;
     let (one, other, url) = (format!("{PUBLIC}/mcp/app"), format!("{PUBLIC}/mcp/crm"), &company.gateway.url);
-    app.authorize(&[("resource", &one)]).await.is(200, &one);
+    for spelling in ["", "/", "/sse", "?team=1"] {
+        app.authorize(&[("resource", &format!("{one}{spelling}"))]).await.is(200, &format!("<code>{one}</code>"));
+    }
     assert_eq!(read(&format!("{url}/app"), &app.tokens(&[("resource", &one)]).await).await.outcome(), "ok");
 
     let code = app.code(&[("resource", &other)]).await;
@@ -329,6 +331,35 @@ async fn revoking_either_token_ends_both_and_no_other_sign_in() {
     }
     assert_eq!(app.revoke("unknown").await.status, 200);
     assert_eq!(read(&company.gateway.url, &kept).await.outcome(), "ok");
+}
+
+#[tokio::test]
+async fn a_person_lists_and_revokes_their_own_clients_and_nobody_else_s() {
+    let (company, app) = start(ON).await;
+    let (tokens, url, bob) = (app.tokens(&[]).await, format!("{PUBLIC}/account/clients"), company.browser("bob"));
+    let open = async |browser: &Browser| {
+        let link = browser.get(&url).await.find(r#"href="([^"]+)">Sign in with"#);
+        let back = browser.through_issuer(&browser.get(&link).await).await;
+        browser.get(browser.get(&back).await.location()).await
+    };
+    let (own, other) = (open(&app.browser).await, open(&bob).await);
+    own.is(200, REDIRECT);
+    other.is(200, "No client");
+    let id = own.find(r#"name="revoke" value="([^"]+)""#);
+    bob.post(&url, &[("token", &other.form_token()), ("revoke", &id)]).await.is(404, "no such client");
+    assert_eq!(read(&company.gateway.url, &tokens).await.outcome(), "ok");
+    assert_eq!(app.browser.post(&url, &[("token", &own.form_token()), ("revoke", &id)]).await.location(), url);
+    until_cut_off(&company.gateway, &tokens).await;
+}
+
+#[tokio::test]
+async fn rotating_the_signing_secret_ends_every_token_and_registration() {
+    let (company, app) = start(ON).await;
+    let tokens = app.tokens(&[]).await;
+    assert_eq!(read(&company.gateway.url, &tokens).await.outcome(), "ok");
+    company.gateway.ok(&["keys", "rotate-seal"]).await;
+    until_cut_off(&company.gateway, &tokens).await;
+    app.refresh(&tokens).await.is(400, "invalid_client");
 }
 
 #[tokio::test]

@@ -61,10 +61,10 @@ async fn claims_give_a_role_and_its_limits_and_never_the_operator_s() {
 }
 
 #[tokio::test]
-async fn an_unverified_address_gives_no_role_and_required_claims_keep_others_out() {
+async fn an_unverified_address_names_nobody_and_required_claims_keep_others_out() {
     let company = Company::start(&format!("{ROLES}    require: {{ groups: [security, billing] }}")).await;
     company.directory().people.get_mut("cy").unwrap()["email_verified"] = false.into();
-    sign_in(&company.browser("cy")).await.is(403, "no role");
+    sign_in(&company.browser("cy")).await.is(403, "no role for cy;");
     sign_in(&company.browser("bob")).await.is(403, "may not sign in here");
 }
 
@@ -132,6 +132,21 @@ async fn only_the_browser_that_began_a_sign_in_finishes_it_and_only_once() {
     let token = bob.get(CONSOLE).await.form_token();
     assert_eq!(bob.post(&format!("{CONSOLE}/sign-out"), &[("token", &token)]).await.status, 303);
     assert_eq!(copy.get(CONSOLE).await.status, 401);
+}
+
+#[tokio::test]
+async fn one_address_can_send_the_issuer_only_so_many_invented_codes() {
+    let company = Company::start(ROLES).await;
+    let stranger = company.browser("bob");
+    let start = stranger.get(&format!("{PUBLIC}/account/sign-in")).await;
+    let invented = stranger.through_issuer(&start).await.replace("code=code", "code=invented");
+    for _ in 0..200 {
+        let page = stranger.get(&invented).await;
+        if page.status != 403 {
+            return page.is(503, "many sign-ins");
+        }
+    }
+    panic!("every code was taken to the issuer");
 }
 
 #[tokio::test]

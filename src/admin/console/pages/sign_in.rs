@@ -89,7 +89,8 @@ pub async fn by_issuer(
     let attempt = async {
         let (sign_ins, url) = single_sign_on(&console)?;
         let (browser, callback) = (Browser::of(&headers, &url)?, format!("{url}{CALLBACK}"));
-        let (next, sign_in) = sign_ins.finish::<String>(&browser.0, &callback, &query.unwrap_or_default()).await?;
+        let (next, sign_in) =
+            sign_ins.finish::<String>(&browser.0, &callback, &query.unwrap_or_default(), address.0).await?;
         let sign_in = sign_in?;
         let who = sign_ins.who(&sign_in).ok_or_else(|| {
             let person = sign_in.caller.person();
@@ -97,7 +98,7 @@ pub async fn by_issuer(
                 "the console has no role for {person}; an admin gives one in `oauth.sign_in.roles`"
             ))
         })?;
-        sign_ins.keep(&sign_in, SIGN_IN_LASTS).await?;
+        sign_ins.keep(&sign_in, SIGN_IN_LASTS, None).await?;
         // A browser that follows a redirect names no origin, but it can only be at the console's own address.
         headers.insert(header::ORIGIN, url.parse().map_err(Problem::unavailable)?);
         start(&console, Proof::SignIn(&who, sign_in.id()), &next, &headers).await

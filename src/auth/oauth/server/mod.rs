@@ -16,7 +16,7 @@ use chrono::Utc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use url::Url;
+use url::{Position, Url};
 
 use self::client::{Client, Metadata};
 use self::documents::Documents;
@@ -27,7 +27,7 @@ use self::tokens::{Form, Grant, Tokens, digest};
 use super::claims;
 use super::rejected::SignInError;
 use super::resource::{self, Resource};
-use super::sign_in::{Backing, SIGN_IN_LASTS, SignIn, SignIns};
+use super::sign_in::{AllowedClient, Backing, SIGN_IN_LASTS, SignIn, SignIns};
 use crate::audit::Journal;
 use crate::config::CallerOAuth;
 use crate::store;
@@ -190,14 +190,16 @@ impl AuthorizationServer {
     async fn grant(&self, request: &Request, sign_in: SignIn) -> std::result::Result<String, SignInError> {
         let (caller, Request { client, endpoint, .. }) = (&sign_in.caller, request);
         claims::check_scopes(caller, &self.tokens.oauth)?;
-        self.tokens.sign_ins.keep(&sign_in, SIGN_IN_LASTS).await?;
+        let (name, redirect) = (request.name.clone(), request.redirect.to_string());
+        let allowed = AllowedClient { name, redirect, resource: self.resource_of(request) };
+        self.tokens.sign_ins.keep(&sign_in, SIGN_IN_LASTS, Some(&allowed)).await?;
         let details = json!({
             "key": caller.key,
             "sign_in": sign_in.id(),
             "client": request.name,
             "publisher": request.publisher,
             "redirect": request.redirect,
-            "resource": self.resource_of(request),
+            "resource": allowed.resource,
         });
         let recorded = self.journal.event(caller.person(), "client_authorized", details).await;
         recorded.map_err(|error| SignInError::Unavailable(error.to_string()))?;
@@ -239,7 +241,9 @@ impl AuthorizationServer {
             return Ok(None);
         }
         let (url, base) = (Url::parse(resource).ok().filter(|url| url.fragment().is_none()), &self.resource.base);
-        match url.as_ref().and_then(|url| url.as_str().trim_end_matches('/').strip_prefix(base)) {
+        let path = url.as_ref().and_then(|url| url[..Position::AfterPath].trim_end_matches('/').strip_prefix(base));
+        // Some clients send the address that they were given, which may have a query or be that of the SSE transport.
+        match path.map(|path| path.strip_suffix("/sse").filter(|twin| *twin != "/mcp").unwrap_or(path)) {
             Some(path) if resource::endpoint(path) == path => Ok(path.strip_prefix("/mcp/").map(str::to_owned)),
             _ => Err(Error::new("invalid_target", format!("`resource` must be {base}/mcp or {base}/mcp/NAME"))),
         }

@@ -7,6 +7,7 @@ mod provider;
 mod table;
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,10 +18,12 @@ use serde_json::{Value, json};
 use url::Url;
 
 use self::provider::{Provider, Secrets};
+pub use self::table::AllowedClient;
 use self::table::{Stored, Table};
 use super::claims;
 use super::rejected::SignInError::{self, Refused, Unavailable};
 use crate::audit::Journal;
+use crate::auth::Throttle;
 use crate::config::CallerOAuth;
 use crate::config::oauth::SignInSettings;
 use crate::principal::{Caller, Right, View, Who};
@@ -53,6 +56,8 @@ pub struct SignIns {
     provider: Provider,
     table: Table,
     backing: Backing,
+    /// Anyone can bring an invented code, and the issuer would count each against Tidegate's rate limit.
+    redemptions: Throttle,
 }
 
 /// A person whom the issuer has vouched for.
@@ -100,7 +105,14 @@ impl SignIns {
         let settings = oauth.sign_in.clone()?;
         let table = Table::new(&backing.store, &oauth.issuer, settings.client_secret.as_str());
         let provider = Provider::new(oauth, &settings);
-        Some(Arc::new(Self { oauth: oauth.clone(), settings, provider, table, backing: backing.clone() }))
+        Some(Arc::new(Self {
+            oauth: oauth.clone(),
+            settings,
+            provider,
+            table,
+            backing: backing.clone(),
+            redemptions: Throttle::default(),
+        }))
     }
 
     /// Where to send the browser. `browser` is a secret in its cookie, and `then` comes back from [`Self::finish`].
@@ -118,6 +130,7 @@ impl SignIns {
         browser: &str,
         callback: &str,
         query: &str,
+        peer: IpAddr,
     ) -> Result<(T, Result<SignIn>)> {
         let answer: Answer = serde_urlencoded::from_str(query)
             .map_err(|error| Refused(format!("the issuer's answer can't be read: {error}")))?;
@@ -125,6 +138,11 @@ impl SignIns {
         let State(nonce, expires, then) = state.ok_or_else(|| {
             Refused("this sign-in did not begin in this browser, or its cookies are blocked; start again".into())
         })?;
+        if self.redemptions.failed(peer).is_err() {
+            return Err(Unavailable(
+                "too many sign-ins come from this address; load this page again in a moment".into(),
+            ));
+        }
         Ok((then, self.redeem(callback, answer, nonce, expires).await))
     }
 
@@ -156,8 +174,15 @@ impl SignIns {
         self.admit(Stored { id: store::random_id("si_")?, claims, refresh_token, checked })
     }
 
-    pub async fn keep(&self, sign_in: &SignIn, lasts: Duration) -> Result<()> {
-        Ok(self.table.insert(&sign_in.stored, Utc::now() + lasts).await?)
+    /// Stores a new sign-in, for a client or else for a browser's session.
+    pub async fn keep(&self, sign_in: &SignIn, lasts: Duration, client: Option<&AllowedClient>) -> Result<()> {
+        let lasts = if sign_in.is_renewable() { lasts } else { lasts.min(self.settings.recheck.0) };
+        Ok(self.table.insert(&sign_in.stored, sign_in.checked() + lasts, client).await?)
+    }
+
+    /// The person's clients, each with its sign-in's id and the time of its last check.
+    pub async fn clients_of(&self, subject: &str) -> Result<Vec<(String, AllowedClient, Time)>> {
+        Ok(self.table.clients_of(subject).await?)
     }
 
     /// The sign-in, as the issuer saw it at most `recheck` ago. `None` if it has ended.

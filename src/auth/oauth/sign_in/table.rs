@@ -6,6 +6,7 @@ use std::time::Duration;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use aws_lc_rs::hmac;
 use chrono::Utc;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::store::{self, Result, Row, Store, Topic, args, json, row_id};
@@ -33,6 +34,14 @@ pub struct Stored {
     pub checked: Time,
 }
 
+/// A client that a person has allowed, as the consent page showed it.
+#[derive(Serialize, Deserialize)]
+pub struct AllowedClient {
+    pub name: String,
+    pub redirect: String,
+    pub resource: String,
+}
+
 impl Table {
     /// Refresh tokens are encrypted under a key that is derived from `secret`, which is not in the store.
     pub fn new(store: &Store, issuer: &str, secret: &str) -> Self {
@@ -40,11 +49,12 @@ impl Table {
         Self { store: store.clone(), issuer: issuer.trim_end_matches('/').into(), key }
     }
 
-    pub async fn insert(&self, new: &Stored, expires: Time) -> Result<()> {
+    pub async fn insert(&self, new: &Stored, expires: Time, client: Option<&AllowedClient>) -> Result<()> {
         let (person, claims) = (self.person(new.claims["sub"].as_str().unwrap_or_default()), json(&new.claims)?);
         let token = new.refresh_token.as_deref().map(|token| self.encrypt(&new.id, token)).transpose()?;
-        let sql = "INSERT INTO sign_ins VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL, $6)";
-        self.store.run(sql, args![new.id, person, claims, token.as_deref(), new.checked, expires]).await?;
+        let sql = "INSERT INTO sign_ins VALUES ($1, $2, $3, $4, $5, 0, 0, 0, NULL, $6, $7)";
+        let client = client.map(json).transpose()?;
+        self.store.run(sql, args![new.id, person, claims, token.as_deref(), new.checked, expires, client]).await?;
         let sql = "SELECT id FROM sign_ins WHERE person = $1 AND ended IS NULL ORDER BY checked DESC";
         for mut row in self.store.read(sql, args![person]).await?.into_iter().skip(MAX_PER_PERSON) {
             self.end(&row.take::<String>()?).await?;
@@ -62,6 +72,13 @@ impl Table {
         let sql = format!("{LIVE} AND person = $2 ORDER BY checked DESC LIMIT 1");
         let row = self.store.read_one(&sql, args![Utc::now(), self.person(subject)]).await?;
         row.map_or(Ok(None), |row| self.read(row))
+    }
+
+    pub async fn clients_of(&self, subject: &str) -> Result<Vec<(String, AllowedClient, Time)>> {
+        let sql = "SELECT id, client, checked FROM sign_ins \
+                   WHERE person = $1 AND ended IS NULL AND expires > $2 AND client IS NOT NULL ORDER BY checked DESC";
+        let rows = self.store.read(sql, args![self.person(subject), Utc::now()]).await?;
+        rows.into_iter().map(|mut row| Ok((row.take()?, row.json()?, row.take()?))).collect()
     }
 
     /// Takes the turn to use the refresh token, unless another process has it or has used it since `seen` was read.
