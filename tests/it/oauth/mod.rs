@@ -1,9 +1,9 @@
 //! OAuth on both sides of the gateway, against a local issuer.
 
 mod callers;
-mod company;
+pub mod company;
 mod documents;
-mod issuer;
+pub mod issuer;
 mod server;
 mod sign_in;
 mod upstreams;
