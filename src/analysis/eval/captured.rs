@@ -25,7 +25,7 @@ impl Captured {
     pub fn load(recording: &Recording, cases: &Cases, sets: &[ToolSet]) -> io::Result<Self> {
         let named = sets.iter().flat_map(|set| cases.tools().filter_map(|(name, _)| set.find(name).ok()));
         let (wanted, mut answers): (HashSet<_>, _) =
-            (named.map(|entry| entry.own_name.as_str()).collect(), HashMap::new());
+            (named.flat_map(|entry| recorded_names(&entry.own_name)).collect(), HashMap::new());
         recording.exchanges(
             &Query { outcomes: vec![Outcome::Ok, Outcome::ToolError], ..Query::default() },
             |_| true,
@@ -51,6 +51,12 @@ impl Captured {
 
     /// The result of the same call, or else the tool's newest success.
     pub(super) fn get(&self, tool: &str, arguments: &str) -> Option<&Answer> {
-        [Some(strict::digest(arguments)), None].into_iter().find_map(|digest| self.0.get(&(tool.to_owned(), digest)))
+        let digests = [Some(strict::digest(arguments)), None];
+        recorded_names(tool).find_map(|name| digests.iter().find_map(|digest| self.0.get(&(name.to_owned(), *digest))))
     }
+}
+
+/// The log has a merged endpoint's `billing__refund` as `refund`.
+fn recorded_names(name: &str) -> impl Iterator<Item = &str> {
+    [name].into_iter().chain(name.split_once("__").map(|(_, own)| own))
 }

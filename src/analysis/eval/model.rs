@@ -91,13 +91,13 @@ impl Model {
     /// `sample` tells apart equal prompts that must each get their own reply.
     pub(super) async fn ask(&self, prompt: &Prompt<'_>, sample: &str) -> Result<Reply, String> {
         let Settings { api, name, url, max_tokens, .. } = &self.settings;
-        let body = api.request(name, *max_tokens, prompt).to_string();
-        let key = strict::digest(&json!([url, sample, body]).to_string());
+        // Only whole replies are kept, so raising the limit of tokens must not lose them.
+        let key = strict::digest(&json!([url, sample, api.request(name, 0, prompt)]).to_string());
         if let Some(response) = self.cache.get(&key) {
             self.usage.update(|usage| Usage { cached: usage.cached + 1, ..usage });
             return api.reply(&response);
         }
-        let response = self.send(body.into()).await?;
+        let response = self.send(api.request(name, *max_tokens, prompt).to_string().into()).await?;
         let [input, output] = api.tokens(&response);
         self.usage.update(|usage| Usage {
             input_tokens: usage.input_tokens.saturating_add(input),

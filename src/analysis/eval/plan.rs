@@ -12,7 +12,6 @@ use super::forced::{self, Answer, Forced};
 use super::model::Model;
 use super::score::{Action, CaseResult, Fault, Reaction, Run};
 use super::tool_set::{CALL, CALL_READ, Entry, FIND, ToolSet};
-use crate::catalog::Class;
 use crate::truncate::READ_TOOL;
 use crate::wire::strict;
 
@@ -218,7 +217,7 @@ impl<'a> Plan<'a> {
         let candidates = expect.calls.iter().filter(|candidate| candidate.tool.iter().any(is_called));
         let faults = candidates.filter_map(|candidate| Some(candidate.faults(&entry?.tool, &call.arguments)));
         let mut faults = faults.min_by_key(Vec::len);
-        if *as_read && entry.is_some_and(|entry| entry.tool.class() != Class::Read) {
+        if *as_read && entry.is_some_and(|entry| entry.call_with() != CALL_READ) {
             let message = format!("{CALL_READ} runs only tools that read.");
             faults = faults.map(|_| vec![Fault { field: String::new(), message }]);
         }

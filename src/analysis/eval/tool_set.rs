@@ -133,6 +133,11 @@ impl Entry {
         if self.is_listed {
             return (&self.tool.name, arguments);
         }
-        (CALL, json!({ "name": self.tool.name, "arguments": arguments }))
+        (self.call_with(), json!({ "name": self.tool.name, "arguments": arguments }))
+    }
+
+    /// The tool that runs this one, as a search said.
+    pub(super) fn call_with(&self) -> &str {
+        self.tool.definition["call_with"].as_str().unwrap_or(CALL)
     }
 }

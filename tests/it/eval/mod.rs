@@ -203,7 +203,7 @@ async fn a_failed_request_is_incomplete_and_the_next_eval_resumes() {
     assert!(!kept.is_empty() && !format!("{output:?}{kept}").contains(KEY));
 
     broken.store(false, Ordering::SeqCst);
-    let output = eval(&folder, &model, &flags).await;
+    let output = eval(&folder, &model, &[&flags[..], &["--max-tokens", "9000"]].concat()).await;
     assert_eq!((output.code, model.count(), &total(&output)["selection"]), (Some(0), 6 + 4, &score(2, 6)));
     // A finished eval leaves nothing for the next.
     let output = eval(&folder, &model, &["--runs", "2", "--fail-under", "0.34"]).await;
