@@ -1,16 +1,19 @@
 //! Where the tools of an eval come from, on each side of a comparison.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use futures_util::FutureExt;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use url::Url;
 
 use crate::analysis::eval::{Cases, ToolSet};
 use crate::catalog::Tool;
 use crate::cli::{Context, Listed, Probe, UpstreamArgs};
-use crate::config::Template;
+use crate::config::{Template, ToolOverride, include};
 use crate::gateway::Gateway;
 use crate::mcp::Method;
 
@@ -19,9 +22,18 @@ use crate::mcp::Method;
 pub enum Other {
     Server(String),
     List(PathBuf),
-    /// A config.
+    /// Overrides, or a whole config.
     Yaml(PathBuf),
     Saved(PathBuf),
+}
+
+/// By a tool's own name, or by `UPSTREAM/TOOL`.
+type Overrides = BTreeMap<String, ToolOverride>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OverridesFile {
+    tools: Overrides,
 }
 
 /// Builds tool sets, and holds the sessions in which a model searches until the eval ends.
@@ -54,8 +66,8 @@ impl Sides {
         cases: &Cases,
         context: &Context,
     ) -> anyhow::Result<Vec<ToolSet>> {
-        let lists = lists(listed, context).await?;
-        let first = self.tool_set(label(listed, context), listed, &lists, cases, context).await?;
+        let (lists, none) = (lists(listed, context).await?, Overrides::new());
+        let first = self.tool_set(label(listed, context), listed, &lists, &none, cases, context).await?;
         let (mut second, mut config) = (Listed::default(), None);
         match other {
             None | Some(Other::Saved(_)) => return Ok(vec![first]),
@@ -65,26 +77,42 @@ impl Sides {
                 let bearer_env = bearer.transpose().map_err(anyhow::Error::msg)?;
                 second.target = UpstreamArgs { upstream: Some(url.clone()), bearer_env, ..UpstreamArgs::default() };
             }
-            Some(Other::Yaml(path)) => config = Some(Context::new(Some(path.clone()), None)),
+            Some(Other::Yaml(path)) if is_config(path)? => config = Some(Context::new(Some(path.clone()), None)),
+            Some(Other::Yaml(path)) => {
+                let (OverridesFile { tools }, name) = (include::read_yaml(path)?, path.display().to_string());
+                ensure!(!first.needs_search(), "{name} can't change what a search finds; compare two endpoints");
+                for (key, change) in &tools {
+                    check_override(key, change, &lists).with_context(|| format!("{name}: `{key}`"))?;
+                }
+                return Ok(vec![first, self.tool_set(name, listed, &lists, &tools, cases, context).await?]);
+            }
         }
         let context = config.as_ref().unwrap_or(context);
         let lists = self::lists(&second, context).await?;
-        Ok(vec![first, self.tool_set(label(&second, context), &second, &lists, cases, context).await?])
+        Ok(vec![first, self.tool_set(label(&second, context), &second, &lists, &none, cases, context).await?])
     }
 
+    /// The lists as clients see them: with the config's overrides, or in their place those of `overrides`.
     async fn tool_set(
         &mut self,
         label: String,
         listed: &Listed,
         lists: &[(String, Vec<Tool>)],
+        overrides: &Overrides,
         cases: &Cases,
         context: &Context,
     ) -> anyhow::Result<ToolSet> {
         let config = listed.file.is_empty().then(|| listed.source(context).load()).transpose()?;
         let (mut set, mut searched) = (ToolSet::new(label), None);
         for (upstream, tools) in lists {
+            let configured = config.as_ref().map(|config| config.overrides(upstream));
             for tool in tools {
-                set.add(upstream, &tool.name, tool.definition.clone())?;
+                let given = overrides.get(&format!("{upstream}/{}", tool.name)).or_else(|| overrides.get(&tool.name));
+                let definition = match given.or_else(|| configured?.get(&tool.name)) {
+                    Some(change) => serde_json::from_str(&change.apply(&tool.definition.to_string()))?,
+                    None => tool.definition.clone(),
+                };
+                set.add(upstream, &tool.name, definition)?;
             }
             if set.needs_search() {
                 searched.get_or_insert(upstream);
@@ -124,6 +152,23 @@ pub async fn lists(listed: &Listed, context: &Context) -> anyhow::Result<Vec<(St
         "there are no tools to offer; name a server with --upstream URL or -- CMD, or a saved list with --file"
     );
     Ok(lists)
+}
+
+/// An override that misses its target would compare the list with itself.
+fn check_override(key: &str, change: &ToolOverride, lists: &[(String, Vec<Tool>)]) -> anyhow::Result<()> {
+    let mut tools = lists.iter().flat_map(|(upstream, tools)| tools.iter().map(move |tool| (upstream, tool)));
+    let named = tools.find(|(upstream, tool)| key == tool.name || key == format!("{upstream}/{}", tool.name));
+    let definition = named.context("no tool has this name")?.1.definition.to_string();
+    for (argument, words) in &change.arguments {
+        let alone =
+            ToolOverride { arguments: [(argument.clone(), format!("{words} "))].into(), ..ToolOverride::default() };
+        ensure!(alone.apply(&definition) != definition, "it has no argument named `{argument}`");
+    }
+    Ok(())
+}
+
+fn is_config(path: &Path) -> anyhow::Result<bool> {
+    Ok(include::read_yaml::<BTreeMap<String, IgnoredAny>>(path)?.contains_key("upstreams"))
 }
 
 /// A name for people. It leaves out what may hold a secret: a program's arguments, and most of a URL.

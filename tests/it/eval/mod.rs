@@ -240,7 +240,7 @@ async fn a_comparison_says_whether_the_change_helped() {
     fs::write(folder.path("new.json"), tools("Gives money back.").to_string()).unwrap();
     fs::write(folder.path("new.yaml"), "tools: { refund_payment: { description: Gives money back. } }").unwrap();
     fs::write(folder.path("config.yaml"), Gateway::config_for(&upstream, "")).unwrap();
-    for other in ["new.json", "config.yaml", &upstream.url] {
+    for other in ["new.json", "new.yaml", "config.yaml", &upstream.url] {
         let output = eval(&folder, &model, &["--json", "--compare", other]).await;
         let total = total(&output);
         assert_eq!((output.code, &total["comparison"]["verdict"]), (Some(0), &json!("better")), "{output:?}");
@@ -253,31 +253,48 @@ async fn a_comparison_says_whether_the_change_helped() {
     assert!(output.code == Some(1) && output.stdout.contains("Worse: from saved.jsonl to tools.json"), "{output:?}");
     let output = eval(&folder, &model, &["--compare", "tools.json"]).await;
     assert!(output.code == Some(0) && output.stdout.contains("Not enough evidence"), "{output:?}");
+    for wrong in ["refund: { name: x }", "refund_payment: { arguments: { amout: Euros. } }"] {
+        fs::write(folder.path("new.yaml"), format!("tools: {{ {wrong} }}")).unwrap();
+        let output = eval(&folder, &model, &["--compare", "new.yaml"]).await;
+        assert!(output.code == Some(1) && output.stderr.contains("new.yaml: `refund"), "{output:?}");
+    }
 }
 
 #[tokio::test]
-async fn a_search_endpoint_is_scored_by_the_tool_that_is_found() {
-    let upstream = Upstream::start().await;
-    let tool =
-        |name| json!({ "name": name, "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } });
-    upstream.set_tools(json!(["tidegate_find_tools", "tidegate_call", "tidegate_call_read"].map(tool)));
-    upstream.on("tidegate_find_tools", async |seen| {
-        let mut found = tools("Refund a payment.")[0].clone();
-        (found["name"], found["tool"]) = ("app__refund_payment".into(), "refund_payment".into());
-        seen.result(json!({ "content": [], "structuredContent": { "tools": [found] } }))
-    });
-    let model = Model::start(|request| match request.answer() {
-        None => request.calls("tidegate_find_tools", json!({ "query": "money back" })),
-        Some(_) => {
-            request.calls(request.ask(), json!({ "name": "app__refund_payment", "arguments": { "amount": 20 } }))
+async fn merged_and_searched_endpoints_are_compared_with_the_plain_servers() {
+    let (billing, notes) = (Upstream::start().await, Upstream::start().await);
+    billing.set_tools(tools("Gives money back."));
+    let config = format!(
+        "upstreams: {{ billing: {{ url: '{}' }}, notes: {{ url: '{}' }} }}\n\
+         endpoints: {{ found: {{ upstreams: [billing, notes], search: true }} }}",
+        billing.url, notes.url
+    );
+    let mut gateway = Gateway::with_config(&config).await;
+    gateway.env = vec![("GATEWAY_KEY".into(), gateway.key.clone()), ("OPENAI_API_KEY".into(), KEY.into())];
+    let model = Model::start(|request| {
+        let (merged, arguments) = ("billing__refund_payment", json!({ "amount": 20 }));
+        match request.answer() {
+            Some(found) if found.contains(merged) => {
+                request.calls(request.ask(), json!({ "name": merged, "arguments": arguments }))
+            }
+            _ if request.offers("tidegate_find_tools") => {
+                request.calls("tidegate_find_tools", json!({ "query": "money" }))
+            }
+            _ => request.calls(if request.offers(merged) { merged } else { "refund_payment" }, arguments),
         }
     })
     .await;
     let case = |ask| format!("  - {{ ask: {ask}, expect: {{ tool: refund_payment, args: {{ amount: 20 }} }} }}\n");
     let cases = format!("cases:\n{}", ["tidegate_call", "tidegate_call_read"].map(case).concat());
-    let total = total(&eval(&folder(&cases), &model, &["--json", "--upstream", &upstream.url]).await);
-    assert_eq!([&total["selection"], &total["arguments"]], [&score(2, 2), &score(1, 2)]);
-    assert!(upstream.seen("tidegate_call").is_empty() && !model.seen.lock()[0].offers("refund_payment"));
+    fs::write(gateway.path("tools.eval.yaml"), cases).unwrap();
+    // A refund is no read, so one of the two calls through the search endpoint would be refused.
+    for (url, right) in [(gateway.url.clone(), 2), (format!("{}/found", gateway.url), 1)] {
+        let flags = ["--json", "--compare", &url, "--compare-bearer-env", "GATEWAY_KEY", "--"];
+        let total = total(&eval(&gateway, &model, &flags).await);
+        assert_eq!([&total["baseline"]["passed"], &total["selection"]], [&score(2, 2); 2], "{total}");
+        assert_eq!(total["arguments"], score(right, 2));
+    }
+    assert!(billing.seen("refund_payment").is_empty());
 }
 
 #[tokio::test]
