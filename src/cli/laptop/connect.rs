@@ -83,6 +83,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
             output::note(format!("{} has the server `{name}`. Restart {} to use it.", file.display(), client.name));
         }
     }
+    if over_stdio && std::fs::read_to_string(context.file())?.contains("${") {
+        output::note("Put any variables that the config names into the entry's environment.");
+    }
     if needs_key {
         let give = match entry.to_string().contains(KEY_PLACEHOLDER) {
             true => format!("put it in place of {KEY_PLACEHOLDER}"),

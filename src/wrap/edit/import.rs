@@ -73,7 +73,7 @@ impl Import {
             self.notes.push(format!("{server}: left out, since it is switched off or defined elsewhere"));
             return Ok(());
         }
-        let place = Place { server, project, syntax: entry.dialect.client.syntax };
+        let place = Place { server, project, syntax: entry.dialect.client.syntax, program_env: None };
         let upstream = match entry.server()? {
             Server::Program(command, args) => self.program(entry, command, &args, place)?,
             Server::Remote(key, transport) => self.remote(entry, key, transport, place)?,
@@ -107,15 +107,15 @@ impl Import {
         }
         entry.check_program(command, args)?;
         let mut upstream = Imported::default();
-        let mut previous = "";
+        let (env, mut previous) = (entry.table(entry.dialect.client.env)?, "");
         for word in [command].into_iter().chain(args.iter().copied()) {
-            upstream.command.push(self.variables.argument(place, previous, word));
+            upstream.command.push(self.variables.argument(Place { program_env: Some(&env), ..place }, previous, word));
             previous = word;
         }
         for name in entry.list("env_vars")? {
             upstream.env.insert(name.into(), format!("${{{name}:-}}"));
         }
-        for (name, value) in entry.table(entry.dialect.client.env)? {
+        for (name, value) in env {
             upstream.env.insert(name.into(), self.variables.setting(place, name, value));
         }
         // A client starts a project's servers in that project, and the gateway beside its config.

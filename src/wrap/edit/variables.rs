@@ -28,6 +28,8 @@ pub(super) struct Place<'a> {
     /// The folder of the project that the config belongs to.
     pub project: Option<&'a Path>,
     pub syntax: Syntax,
+    /// For a word of a command line, the variables that the entry gives its program.
+    pub program_env: Option<&'a [(&'a str, &'a str)]>,
 }
 
 impl Variables {
@@ -36,7 +38,11 @@ impl Variables {
         let flag = Some(previous).filter(|flag| flag.starts_with('-') && !flag.contains('=')).unwrap_or_default();
         let file = UpstreamFile { command: [flag, word].map(Template::literal).into(), ..UpstreamFile::default() };
         let is_secret = holds_secret(&file, word) || word.contains("://") && secrets::has_token_in_path(word);
-        let label = if word.starts_with('-') { word.split('=').next().unwrap_or_default() } else { flag };
+        let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        // The word after a secret's flag is all secret, even if it has an `=`.
+        let is_flags_value = redact::is_secret_setting(flag);
+        let label = word.split_once('=').map(|(name, _)| name).filter(|name| is_name(name) && !is_flags_value);
+        let label = label.unwrap_or(flag);
         self.translate(place, if label.is_empty() { "argument" } else { label }, word, is_secret)
     }
 
@@ -77,6 +83,10 @@ impl Variables {
 
     fn reference(&mut self, place: Place<'_>, found: &Captures<'_>, is_secret: bool) -> String {
         let name = [1, 3, 4].into_iter().find_map(|group| found.get(group)).map_or("", |name| name.as_str());
+        // The program fills these in itself, as a shell and mcp-remote do.
+        if place.program_env.is_some_and(|env| found.get(4).is_some() || env.iter().any(|(own, _)| *own == name)) {
+            return found.get_match().as_str().replace("${", "$${");
+        }
         let known = match name {
             "workspaceFolder" | "workspaceRoot" | "CLAUDE_PLUGIN_ROOT" | "CLAUDE_PROJECT_DIR" => {
                 place.project.map(Path::to_owned)

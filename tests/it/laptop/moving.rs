@@ -57,6 +57,7 @@ async fn each_clients_variables_and_each_kind_of_secret_become_the_gateways_vari
         "db": { "command": "pg", "args": ["postgres://app:hunter2@db/x", "--token", "t0", "--api-key=k0", "${workspaceFolder}/a"],
                 "env": { "MODE": "no", "PORT": "8080", "API_TOKEN": "${input:api-token}", "PASSWORD": "${PW:-p0}", "ID": "9f8e7d6c5b4a39281706f5e4" } },
         "hook": { "type": "sse", "url": "https://example.com/s/9f8e7d6c5b4a39281706f5e5/sse", "headers": { "X-Team": "${env:TEAM}" } },
+        "proxy": { "command": "sh", "args": ["Key:${OWN}", "echo $HOME", "-e", "DB_PASSWORD=p1", "--secret", "abc="], "env": { "OWN": "x" } },
         "off": { "command": "x", "disabled": true },
       } }"#;
     write(&gateway, ".vscode/mcp.json", &format!("\u{feff}{}", vs_code.replace('\n', "\r\n")));
@@ -71,6 +72,11 @@ async fn each_clients_variables_and_each_kind_of_secret_become_the_gateways_vari
             "cwd": project,
         },
         "hook": { "url": "${HOOK_URL}", "transport": "sse", "headers": { "X-Team": "${TEAM}" } },
+        "proxy": {
+            "command": ["sh", "Key:$${OWN}", "echo $HOME", "-e", "DB_PASSWORD=${PROXY_DB_PASSWORD}", "--secret", "${PROXY_SECRET}"],
+            "env": { "OWN": "x" },
+            "cwd": project,
+        },
         "db-2": { "url": "https://example.com/$${x}", "headers": { "Authorization": "Bearer ${DB}" } },
     });
     assert_eq!(imported(&gateway, &files).await, expected);
