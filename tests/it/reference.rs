@@ -72,7 +72,12 @@ impl<'a> Settings<'a> {
     /// What a setting at `path` may be, in words.
     fn kinds(&mut self, schema: &'a Value, path: &str) -> Vec<String> {
         if let Some(definition) = self.definition(schema) {
-            return self.kinds(definition, path);
+            return match schema["$ref"].as_str().unwrap().rsplit('/').next().unwrap() {
+                "Span" => vec!["a duration".into()],
+                "Size" => vec!["a size".into()],
+                "Rate" => vec!["a rate".into()],
+                _ => self.kinds(definition, path),
+            };
         }
         if let Some(choices) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
             return choices.iter().flat_map(|choice| self.kinds(choice, path)).collect();
