@@ -1,5 +1,6 @@
 //! Taking up a changed config while running. A bad one leaves the old one in force.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,9 @@ use crate::server::http::Callers;
 
 const POLL: Duration = Duration::from_millis(250);
 
+/// What some files hold; `None` for one that can't be read.
+type Contents = BTreeMap<PathBuf, Option<Vec<u8>>>;
+
 pub struct Reloader<'a> {
     pub source: &'a Source,
     pub services: &'a Services,
@@ -21,27 +25,37 @@ pub struct Reloader<'a> {
 
 impl Reloader<'_> {
     pub async fn follow(&self, mut asked: impl AsyncFnMut()) {
-        let mut files = self.router.config().files.clone();
-        let mut loaded = contents(&files);
+        let mut loaded = contents(&self.router.config().files);
         let mut last_seen = loaded.clone();
         loop {
             let forced = tokio::time::timeout(POLL, asked()).await.is_ok();
-            let now = contents(&files);
+            let now = contents(loaded.keys());
             // An editor may be halfway through saving, and half a policy is often a valid, looser one.
             let settled = std::mem::replace(&mut last_seen, now.clone()) == now;
             if forced || (settled && now != loaded) {
-                self.reload().await;
-                let current = self.router.config().files.clone();
-                loaded = if current == files { now } else { contents(&current) };
-                files = current;
+                loaded = now;
+                self.reload(&mut loaded).await;
             }
         }
     }
 
-    async fn reload(&self) {
-        let (old, loading) = (self.router.config(), self.source.clone());
+    /// Each of the config's files is put in `loaded` before it is read for the config, so no later edit is missed.
+    async fn load(&self, loaded: &mut Contents) -> anyhow::Result<Config> {
+        loop {
+            let source = self.source.clone();
+            let config = tokio::task::spawn_blocking(move || source.load()).await??;
+            if config.files.iter().all(|file| loaded.contains_key(file)) {
+                loaded.retain(|file, _| config.files.contains(file));
+                return Ok(config);
+            }
+            loaded.extend(contents(&config.files));
+        }
+    }
+
+    async fn reload(&self, loaded: &mut Contents) {
+        let old = self.router.config();
         let result = async {
-            let new = tokio::task::spawn_blocking(move || loading.load()).await??;
+            let new = self.load(loaded).await?;
             if !new.laptop {
                 self.source.check_listeners(&new.file)?;
             }
@@ -77,8 +91,8 @@ impl Reloader<'_> {
 }
 
 /// Contents and not times, since a replaced link or a copied file may keep its time.
-fn contents(files: &[PathBuf]) -> Vec<Option<Vec<u8>>> {
-    files.iter().map(|path| std::fs::read(path).ok()).collect()
+fn contents<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Contents {
+    files.into_iter().map(|path| (path.clone(), std::fs::read(path).ok())).collect()
 }
 
 fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {

@@ -34,6 +34,8 @@ async fn every_config_example_loads() {
                     "DATABASE_URL" => "postgres://127.0.0.1:1/tidegate",
                     "REDIS_URL" => "redis://127.0.0.1:1",
                     "WEBHOOK_SECRET" => "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=",
+                    "SLACK_APP_TOKEN" => "xapp-example",
+                    "SLACK_BOT_TOKEN" => "xoxb-example",
                     name if name.ends_with("URL") => "http://127.0.0.1:1/",
                     _ => "example",
                 };
