@@ -44,11 +44,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         let file = context.file();
         ensure!(file.exists(), "there is no {}; name a config with -c, or an endpoint with --url", file.display());
         if let Some(name) = endpoint {
-            ensure!(
-                config.upstreams.contains_key(name),
-                "{} has no endpoint or upstream named `{name}`",
-                file.display()
-            );
+            ensure!(config.at(Some(name)).is_some(), "{} has no endpoint or upstream named `{name}`", file.display());
         }
     }
     let is_local = args.url.is_none() && config.file.public_url.is_none();
