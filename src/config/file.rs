@@ -42,10 +42,13 @@ pub struct File {
     pub plans: BTreeMap<String, Plan>,
     pub limited_as: LimitedAs,
     pub results: truncate::Settings,
+    /// How long calls wait for a person.
     pub approvals: Approvals,
     /// Who is told when an approval opens and ends.
     pub notify: Vec<Notify>,
+    /// What the journal keeps, and for how long.
     pub audit: Audit,
+    /// `observe` stops nothing, and records what would have been stopped.
     pub mode: Mode,
     /// Keep whole requests, results and tool lists of every upstream.
     pub capture: bool,
@@ -59,6 +62,7 @@ pub struct File {
     /// The action by class, when no rule's action matches.
     pub default: Defaults,
     pub classify: Classify,
+    /// What to allow, deny, ask about or limit. Among the rules that match a call, the strictest wins.
     pub rules: Vec<Rule>,
     pub tls: Option<Tls>,
     /// Serve without TLS off loopback, as behind a load balancer that ends TLS.

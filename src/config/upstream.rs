@@ -30,7 +30,9 @@ pub struct UpstreamFile {
     pub headers: BTreeMap<String, Template>,
     /// The caller's headers to pass on, beside MCP's own and trace context.
     pub forward_headers: Vec<String>,
+    /// `auto` is Streamable HTTP, or HTTP+SSE if the server turns out to be that old.
     pub transport: Transport,
+    /// Certificates to trust, and one to present.
     pub tls: UpstreamTls,
     /// The proxy to reach it through, such as http://proxy.internal:3128, or `direct` for none. Default: what
     /// HTTPS_PROXY, HTTP_PROXY and NO_PROXY say.
