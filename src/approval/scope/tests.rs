@@ -165,3 +165,23 @@ fn sql_is_covered_only_if_it_pins_the_columns_that_the_approved_call_pinned() {
         }
     }
 }
+
+#[test]
+fn a_scope_saved_as_a_condition_keeps_its_columns_changes_and_files() {
+    let holds = |tool: &str, approved: Value, later: Value| {
+        let condition = scope(tool, &approved).unwrap().condition().unwrap().join(" && ");
+        let tool = crate::catalog::Tool::parse(&json!({ "name": tool }).to_string()).unwrap();
+        let later = crate::wire::strict::Document::parse(later.to_string()).unwrap();
+        let condition: crate::policy::Condition = condition.parse().unwrap();
+        condition.holds_for(&tool, later.root(), chrono::Utc::now()).unwrap()
+    };
+    let approved = "UPDATE orders SET paid = 1 WHERE id = 2; INSERT INTO notes VALUES (1)";
+    let sql = |later: &str| holds("write_query", json!({ "query": approved }), json!({ "query": later }));
+    assert!(sql("UPDATE orders SET paid = 0 WHERE id = 3"));
+    assert!(!sql("UPDATE orders SET paid = 0 WHERE status = 'open'"));
+    assert!(!sql("UPDATE notes SET text = '' WHERE id = 3"));
+
+    let file = |path: &str| json!({ "path": path, "content": "x" });
+    assert!(holds("write_file", file("/p/a.md"), file("/p/b.md")));
+    assert!(!holds("write_file", file("/p/a.md"), file("/p/Makefile")));
+}

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use super::tools;
 use crate::cli::{Context, Listed, output};
 use crate::config::Overrides;
 use crate::policy::Catalogs;
@@ -37,7 +38,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     }
     let mut lists = Vec::new();
     if saved || !args.offline {
-        for (upstream, tools) in super::tools::lists(&args.listed, context).await? {
+        let listed = if tools::are_remembered(&args.listed, &config) {
+            tools::remembered(&args.listed, context).await?
+        } else {
+            tools::lists(&args.listed, context).await?
+        };
+        for (upstream, tools) in listed {
             match tools {
                 Ok(tools) => lists.push((upstream, tools)),
                 Err(error) if saved => return Err(error),

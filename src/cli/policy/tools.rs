@@ -65,13 +65,9 @@ pub(super) async fn lists(
     context: &Context,
 ) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
     if are_remembered(listed, context.config()?) {
-        let mut remembered: BTreeMap<String, BTreeMap<String, Tool>> = BTreeMap::new();
-        for pin in remembered_pins(listed.target.name.as_deref(), context).await?.into_iter().filter(|pin| pin.listed) {
-            let tools = remembered.entry(Upstream::name_in(&pin.upstream).to_owned()).or_default();
-            tools.extend(Tool::parse(&pin.definition).map(|tool| (pin.name, tool)));
-        }
-        if !remembered.is_empty() {
-            return Ok(remembered.into_iter().map(|(name, tools)| (name, Ok(tools.into_values().collect()))).collect());
+        let lists = remembered(listed, context).await?;
+        if !lists.is_empty() {
+            return Ok(lists);
         }
     }
     let mut lists = listed.lists(context).await?;
@@ -86,6 +82,18 @@ pub(super) async fn lists(
 /// Whether neither the command line nor the config says where tools come from.
 pub(super) fn are_remembered(listed: &Listed, config: &Config) -> bool {
     listed.file.is_empty() && listed.target.upstream().is_none() && config.upstreams.is_empty()
+}
+
+pub(super) async fn remembered(
+    listed: &Listed,
+    context: &Context,
+) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
+    let mut lists: BTreeMap<String, BTreeMap<String, Tool>> = BTreeMap::new();
+    for pin in remembered_pins(listed.target.name.as_deref(), context).await?.into_iter().filter(|pin| pin.listed) {
+        let tools = lists.entry(Upstream::name_in(&pin.upstream).to_owned()).or_default();
+        tools.extend(Tool::parse(&pin.definition).map(|tool| (pin.name, tool)));
+    }
+    Ok(lists.into_iter().map(|(name, tools)| (name, Ok(tools.into_values().collect()))).collect())
 }
 
 /// Oldest first, since one name can have stood for several commands.
