@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use anyhow::Context as _;
 use tokio::sync::OnceCell;
 
+use super::output;
 use super::remote::Remote;
 use crate::audit::{Journal, Log};
 use crate::config::{Config, Overrides, Source};
@@ -18,13 +19,22 @@ pub struct Context {
     named: Option<PathBuf>,
     remote: Option<Remote>,
     config: OnceLock<Config>,
+    /// Set in its place if the file has a mistake.
+    state_only: OnceLock<Config>,
     store: OnceCell<Store>,
     journal: OnceLock<Journal>,
 }
 
 impl Context {
     pub fn new(named: Option<PathBuf>, remote: Option<Remote>) -> Self {
-        Self { named, remote, config: OnceLock::new(), store: OnceCell::new(), journal: OnceLock::new() }
+        Self {
+            named,
+            remote,
+            config: OnceLock::new(),
+            state_only: OnceLock::new(),
+            store: OnceCell::new(),
+            journal: OnceLock::new(),
+        }
     }
 
     /// The gateway given with `--gateway`.
@@ -48,8 +58,23 @@ impl Context {
     }
 
     /// The config, or the defaults if there is no file.
-    pub fn config(&self) -> anyhow::Result<&Config> {
+    pub fn whole_config(&self) -> anyhow::Result<&Config> {
         once(&self.config, || Ok(self.source(Overrides::default()).load()?))
+    }
+
+    /// The config, for a command that acts on the state. A running gateway turns down a file with a mistake and goes
+    /// on, so that file must not stop anyone from freezing it or reading its log.
+    pub fn config(&self) -> anyhow::Result<&Config> {
+        if let Some(config) = self.state_only.get() {
+            return Ok(config);
+        }
+        self.whole_config().or_else(|error| {
+            let Some(config) = self.source(Overrides::default()).load_state_only() else { return Err(error) };
+            let mistake = error.to_string();
+            let mistake = mistake.lines().next().unwrap_or_default();
+            output::note(format!("warning: going on without the config's upstreams, plans and rules: {mistake}"));
+            Ok(self.state_only.get_or_init(|| config))
+        })
     }
 
     pub fn state(&self) -> anyhow::Result<&Path> {
@@ -66,7 +91,7 @@ impl Context {
     }
 
     pub(super) async fn close(&self) {
-        match (self.journal.get(), self.config.get().zip(self.store.get())) {
+        match (self.journal.get(), self.config.get().or(self.state_only.get()).zip(self.store.get())) {
             (Some(journal), Some((config, store))) => {
                 gateway::close_journal(journal, &Log::new(&config.state, store)).await
             }

@@ -6,12 +6,14 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use url::Url;
 
 use super::disk::Disks;
 use super::endpoint::{self, Endpoint};
 use super::path::absolute;
-use super::{Auth, Config, ConfigError, File, Mode, SavedLogin, Template, Upstream, UpstreamFile, include};
+use super::{Audit, Auth, Config, ConfigError, File, Mode, SavedLogin, Template, Upstream, UpstreamFile, include};
 use crate::policy::{Guard, Include, Packs, PolicyFile};
 use crate::redact::is_secret_setting;
 
@@ -45,13 +47,33 @@ pub struct Overrides {
 
 impl Source {
     pub fn load(&self) -> Result<Config, ConfigError> {
+        self.resolve(match &self.path {
+            Some(path) => self.overrides.filled.read(path).map_err(|error| ConfigError(error.to_string()))?,
+            None => File::default(),
+        })
+    }
+
+    /// Only the settings that say where the state is, from a file that has a mistake elsewhere. `None` if a top-level
+    /// key is misspelt, since that could be one of these.
+    pub fn load_state_only(&self) -> Option<Config> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Whereabouts {
+            state: Option<PathBuf>,
+            store: Option<Template>,
+            audit: Audit,
+        }
+        let (path, schema) = (self.path.as_ref()?, schemars::schema_for!(File));
+        let keys: BTreeMap<String, IgnoredAny> = include::read_yaml(path).ok()?;
+        keys.keys().try_for_each(|key| schema.get("properties")?.get(key).map(drop))?;
+        let Whereabouts { state, store, audit } = include::read_yaml(path).ok()?;
+        self.resolve(File { state, store, audit, ..File::default() }).ok()
+    }
+
+    fn resolve(&self, mut file: File) -> Result<Config, ConfigError> {
         let here = std::env::current_dir().map_err(|error| ConfigError(format!("no working folder: {error}")))?;
         let path = self.path.as_ref().map(|path| absolute(&here, path));
         let folder = path.as_deref().and_then(Path::parent).unwrap_or(&here);
-        let mut file: File = match &self.path {
-            Some(path) => self.overrides.filled.read(path).map_err(|error| ConfigError(error.to_string()))?,
-            None => File::default(),
-        };
         self.lay_over(&mut file);
         for path in file.tls.iter_mut().flat_map(|tls| [&mut tls.cert, &mut tls.key]) {
             *path = absolute(folder, path);

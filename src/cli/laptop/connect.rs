@@ -39,7 +39,7 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let client = CLIENTS.iter().find(|it| it.id.eq_ignore_ascii_case(&args.client)).context("no such client")?;
-    let (config, endpoint) = (context.config()?, args.endpoint.as_deref());
+    let (config, endpoint) = (context.whole_config()?, args.endpoint.as_deref());
     if args.url.is_none() {
         let file = context.file();
         ensure!(file.exists(), "there is no {}; name a config with -c, or an endpoint with --url", file.display());
