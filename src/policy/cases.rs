@@ -7,13 +7,16 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::simulator::Simulated;
-use super::{History, List, Policy, Request, Simulator, Target, Verdict};
+use super::{History, List, Policy, Request, Rule, Simulator, Target, Verdict};
 use crate::catalog::Tool;
 use crate::principal::{Caller, Claims};
 use crate::units::{Span, Time, later};
 
 /// Monday 2027-01-04 at noon UTC, so that a case means the same on any day.
 const START_SECONDS: i64 = 1_799_064_000;
+
+/// The upstream of a call that nothing ties to one.
+const UNNAMED: &str = "default";
 
 /// A `*.test.yaml` file.
 #[derive(Debug, Deserialize)]
@@ -117,10 +120,10 @@ impl Case {
         [name, tool, resource, prompt, method].into_iter().flatten().next().map_or("steps", String::as_str)
     }
 
-    /// Starts with nothing spent and no history. Calls that name no upstream go to `upstream`.
-    pub fn run(&self, policy: &Policy, upstream: &str, tools: &[Tool]) -> Result<(), String> {
+    /// Starts with nothing spent and no history. `upstreams` are the config's, if it has any.
+    pub fn run(&self, policy: &Policy, upstreams: &[&str], tools: &[Tool]) -> Result<(), String> {
         let now = Time::from_timestamp_secs(START_SECONDS).unwrap_or_default();
-        let mut trial = Trial { policy, upstream, tools, simulator: Simulator::new(policy, None), now };
+        let mut trial = Trial { policy, upstreams, tools, simulator: Simulator::new(policy, None), now };
         if self.0.steps.is_empty() {
             return trial.step(&self.0);
         }
@@ -132,21 +135,46 @@ impl Case {
 
 struct Trial<'a> {
     policy: &'a Policy,
-    upstream: &'a str,
+    upstreams: &'a [&'a str],
     tools: &'a [Tool],
     simulator: Simulator<'a>,
     now: Time,
 }
 
-impl Trial<'_> {
+impl<'a> Trial<'a> {
+    /// The upstream of a call that names none: the only one, or the one for which rules name the tool.
+    fn upstream_of(&self, tool: &str) -> Result<&'a str, String> {
+        let is_named_for = |upstream: &&str| {
+            let spells_out = |rule: &Rule| rule.tools.iter().any(|it| it.spells_out(upstream, tool));
+            self.policy.naming(upstream, tool).any(|rule| spells_out(rule) && !rule.names_tool(UNNAMED, tool))
+        };
+        let named: Vec<_> = self.upstreams.iter().copied().filter(is_named_for).collect();
+        match (self.upstreams, named.as_slice()) {
+            ([only], _) | (_, [only]) => Ok(*only),
+            (_, [first, second, ..]) => {
+                Err(format!("rules differ by upstream; write {first}/{tool} or {second}/{tool}"))
+            }
+            _ => Ok(UNNAMED),
+        }
+    }
+
     fn step(&mut self, step: &Step) -> Result<(), String> {
         self.now = later(step.at.unwrap_or(self.now), step.wait.map(|wait| wait.0).unwrap_or_default());
         let written = step.tool.as_deref().unwrap_or_default();
         let defined = |name: &str| self.tools.iter().find(|tool| tool.name == name);
         let (upstream, name) = match (&step.upstream, written.split_once('/')) {
             (None, Some(narrowed)) if defined(written).is_none() => narrowed,
-            (upstream, _) => (upstream.as_deref().unwrap_or(self.upstream), written),
+            (Some(upstream), _) => (upstream.as_str(), written),
+            (None, _) => match written.split_once("__") {
+                Some((upstream, name)) if self.upstreams.contains(&upstream) && defined(written).is_none() => {
+                    (upstream, name)
+                }
+                _ => (self.upstream_of(written)?, written),
+            },
         };
+        if step.upstream.is_some() && !self.upstreams.is_empty() && !self.upstreams.contains(&upstream) {
+            return Err(format!("the config has no upstream named `{upstream}`"));
+        }
         let bare = Tool::parse(&json!({ "name": name }).to_string());
         let is_meant =
             |tool: &&Tool| tool.name == name && tool.definition["upstream"].as_str().is_none_or(|of| of == upstream);

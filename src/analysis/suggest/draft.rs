@@ -175,7 +175,7 @@ impl Draft<'_> {
 
     fn section(&mut self, place: &Place<'_>, section: &Section) {
         // By kind, gravest class and, for a name that must come alone, that name.
-        let mut free: BTreeMap<(Kind, Class, Option<&str>), Vec<(&str, u64)>> = BTreeMap::new();
+        let mut free: BTreeMap<_, Vec<(&str, u64)>> = BTreeMap::new();
         let cautions = self.cautions;
         let caution = |kind: Kind, name: &str| {
             let found = cautions.get(&(place.upstream.to_owned(), name.to_owned()));

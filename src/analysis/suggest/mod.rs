@@ -155,7 +155,7 @@ fn tests(mut cases: Vec<Value>, tools: &Tools, policy: &Policy) -> String {
     cases.push(json!({ "name": "a tool that was never called", "tool": "never_seen", "expect": "deny" }));
     let passes = |case: &String| {
         let file = loads(format!("cases:\n{case}"));
-        file.is_some_and(|file| file.cases.iter().all(|case| case.run(policy, "default", &defined).is_ok()))
+        file.is_some_and(|file| file.cases.iter().all(|case| case.run(policy, &[], &defined).is_ok()))
     };
     let cases: String = cases.iter().map(item).filter(passes).collect();
     let defined: String = defined.iter().map(|tool| item(&tool.definition)).collect();

@@ -132,10 +132,14 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
 async fn take_recorded(args: &mut Args, id: CallId, context: &Context) -> anyhow::Result<Caller> {
     let row = Log::new(context.state()?, context.store().await?).call(id).await?;
     let row = row.with_context(|| format!("the log has no call {id}; `tidegate log` shows the ids"))?;
+    let by = row.rule.as_ref().map(|rule| format!(" by rule {rule}")).unwrap_or_default();
+    let cause = row.error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+    output::note(text::visible(&format!("recorded  {}{by}{cause}", row.outcome.as_str())));
     ensure!(row.method == "tools/call" && !row.quoted, "{id} is not a readable call of a tool");
     if let Some(how) = row.altered() {
         output::note(format!("note: the log has its arguments {how}, so the decision on the whole ones may differ"));
     }
+    output::note("By today's rules, with nothing spent or frozen:");
     let caller = if row.plan.is_some() {
         row.caller()
     } else {
@@ -191,6 +195,9 @@ async fn find(
                 unlisted.push((upstream, None));
             }
         }
+    }
+    if found.iter().any(|(_, tool)| tool.is_some()) {
+        found.retain(|(_, tool)| tool.is_some());
     }
     let mut candidates = if found.is_empty() { unlisted } else { found };
     if let [(first, _), (second, _), ..] = candidates.as_slice() {

@@ -32,7 +32,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         if let Some(pack) = name.strip_prefix("pack:") {
             let pack = packs::find(pack).map_err(anyhow::Error::msg)?;
             let (policy, _) = include::resolve(include::parse_yaml(pack.policy, &name)?, Path::new(""))?;
-            tally.run(&name, &include::parse_yaml(pack.tests, &name)?, &policy, "default", Vec::new())?;
+            tally.run(&name, &include::parse_yaml(pack.tests, &name)?, &policy, &[], Vec::new())?;
             continue;
         }
         let tests: TestFile = include::read_yaml(&path)?;
@@ -42,8 +42,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         ensure!(subject.is_some(), "{name} has no policy to test; name one with `policy:` in it, or with -c");
         let config = Source { path: subject, overrides: Overrides::default() }.load()?;
         let tools = tests.tools_file.as_ref().map(|file| listed::read(&folder.join(file))).transpose()?;
-        let upstream = config.sole_upstream().map_or("default", |upstream| &upstream.name);
-        tally.run(&name, &tests, &config.policy, upstream, tools.unwrap_or_default())?;
+        let upstreams: Vec<_> = config.upstreams.keys().map(String::as_str).collect();
+        tally.run(&name, &tests, &config.policy, &upstreams, tools.unwrap_or_default())?;
     }
     output::line(format!("{} passed, {} failed", tally.passed, tally.failed))?;
     Ok(if tally.failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -55,7 +55,7 @@ impl Tally {
         file: &str,
         tests: &TestFile,
         policy: &Policy,
-        upstream: &str,
+        upstreams: &[&str],
         saved: Vec<Tool>,
     ) -> anyhow::Result<()> {
         ensure!(!tests.cases.is_empty(), "{file} has no cases");
@@ -63,7 +63,7 @@ impl Tally {
             catalog::read_list(&serde_json::to_string(&tests.tools)?).map_err(|fault| anyhow!("{file}: {fault}"))?;
         tools.extend(saved);
         for (at, case) in tests.cases.iter().enumerate() {
-            match case.run(policy, upstream, &tools) {
+            match case.run(policy, upstreams, &tools) {
                 Ok(()) => self.passed += 1,
                 Err(fault) => {
                     self.failed += 1;
@@ -77,7 +77,7 @@ impl Tally {
 
 fn files(mut paths: Vec<PathBuf>, context: &Context) -> anyhow::Result<Vec<PathBuf>> {
     if paths.is_empty() {
-        paths.extend(context.config()?.files.iter().filter_map(|file| Some(file.parent()?.to_owned())));
+        paths.extend(context.whole_config()?.files.iter().filter_map(|file| Some(file.parent()?.to_owned())));
     }
     if paths.is_empty() {
         paths.push(".".into());

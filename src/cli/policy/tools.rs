@@ -41,7 +41,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     for (upstream, tools) in lists(&args.listed, context).await? {
         match tools {
             Ok(tools) => {
-                let (policy, pins) = (&context.config()?.policy, pins(&args.listed, &upstream, context).await?);
+                let (policy, pins) = (&context.whole_config()?.policy, pins(&args.listed, &upstream, context).await?);
                 rows.extend(tools.iter().map(|tool| Row::new(policy, &upstream, tool, pins.get(&tool.name))));
             }
             Err(error) => {
@@ -64,7 +64,7 @@ pub(super) async fn lists(
     listed: &Listed,
     context: &Context,
 ) -> anyhow::Result<Vec<(String, anyhow::Result<Vec<Tool>>)>> {
-    if are_remembered(listed, context.config()?) {
+    if are_remembered(listed, context.whole_config()?) {
         let lists = remembered(listed, context).await?;
         if !lists.is_empty() {
             return Ok(lists);
@@ -72,7 +72,7 @@ pub(super) async fn lists(
     }
     let mut lists = listed.lists(context).await?;
     if let ([(name, _)], [_], None) = (lists.as_mut_slice(), listed.file.as_slice(), &listed.target.name)
-        && let Some(sole) = context.config()?.sole_upstream()
+        && let Some(sole) = context.whole_config()?.sole_upstream()
     {
         name.clone_from(&sole.name);
     }

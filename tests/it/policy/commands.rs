@@ -145,3 +145,35 @@ async fn check_warns_of_an_included_pack_that_matches_no_tool() {
     let (_upstream, gateway) = prepared("include: ['pack:git']").await;
     assert!(gateway.ok(&["check"]).await.contains("pack:git is included, but no rule of it matches a known tool"));
 }
+
+#[tokio::test]
+async fn a_case_is_tried_on_the_upstream_that_the_rules_name_its_tool_for() {
+    let rules = "rules: [{ name: no, tools: [billing/add_note, billing/read_note, crm/read_note], action: deny }]";
+    let gateway =
+        Gateway::prepare(&format!("upstreams: {{ billing: {{ command: [x] }}, crm: {{ command: [x] }} }}\n{rules}"));
+    let cases = "cases:
+      - { tool: add_note, expect: deny }
+      - { tool: billing__add_note, expect: deny }
+      - { tool: crm/add_note, expect: allow }
+      - { tool: add_note, upstream: biling, expect: allow }
+      - { tool: read_note, expect: deny }";
+    fs::write(gateway.path("tidegate.test.yaml"), cases).unwrap();
+    let said = gateway.cli(&["test"]).await.stdout;
+    assert!(said.contains("case 4 (add_note): the config has no upstream named `biling`"), "{said}");
+    assert!(said.ends_with("write billing/read_note or crm/read_note\n3 passed, 2 failed\n"), "{said}");
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_rule_stops_neither_a_freeze_nor_the_log() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::start(&upstream, "").await;
+    gateway.reload(&Gateway::config_for(&upstream, "rules: [{ name: a, acton: deny }]")).await;
+    let frozen = gateway.cli(&["freeze"]).await;
+    assert!(frozen.code == Some(0) && frozen.stderr.contains("acton"), "{frozen:?}");
+    assert_eq!(gateway.client(Era::Modern).call("create_note", json!({})).await.outcome(), "denied");
+    gateway.logged("denied", 1).await;
+    assert_eq!(gateway.cli(&["check", "--offline"]).await.code, Some(1));
+
+    gateway.reload(&Gateway::config_for(&upstream, "stat: elsewhere")).await;
+    assert_eq!(gateway.cli(&["freeze"]).await.code, Some(1));
+}
