@@ -36,7 +36,8 @@ struct Failure {
 pub fn drafts<'a>(tools: &'a [(String, Tool)], recording: Option<&Recording>) -> io::Result<Vec<Draft<'a>>> {
     let mut drafts: Vec<_> = tools.iter().map(|(name, tool)| Draft { name, tool, failure: None }).collect();
     let Some(recording) = recording else { return Ok(drafts) };
-    let outcomes = vec![Outcome::Invalid, Outcome::ToolError, Outcome::ProtocolError];
+    // In observe mode, a call that fails its schema may still succeed.
+    let outcomes = vec![Outcome::Ok, Outcome::Invalid, Outcome::ToolError, Outcome::ProtocolError];
     let mut seen = HashSet::new();
     recording.exchanges(
         &Query { outcomes, ..Query::default() },

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use super::score::Fault;
-use crate::catalog::Tool;
+use crate::catalog::{self, Tool};
 use crate::policy::{Condition, List};
 use crate::text;
 use crate::wire::strict::{self, Document};
@@ -48,6 +48,26 @@ impl ExpectedCall {
     /// A call of `tool` with any arguments that fit its schema.
     pub fn any(tool: &str) -> Self {
         Self { tool: vec![tool.to_owned()].into(), args: Map::new(), when: None }
+    }
+
+    /// Fails if no call that fits the tool's schema could have these `args`.
+    pub fn check(&self, tool: &Tool) -> Result<(), String> {
+        let declared = tool.definition["inputSchema"]["properties"].as_object().filter(|names| !names.is_empty());
+        let is_open =
+            !matches!(tool.definition["inputSchema"]["additionalProperties"], Value::Null | Value::Bool(false));
+        if let Some(declared) = declared.filter(|_| !is_open)
+            && let Some(name) = self.args.keys().find(|name| !declared.contains_key(*name))
+        {
+            let names = declared.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+            return Err(format!("{} has no argument `{name}`; it has {names}", tool.name));
+        }
+        // `args` is a subset, and null stands for an argument that is left out.
+        let scalars = self.args.iter().filter(|(_, value)| !(value.is_null() || value.is_object() || value.is_array()));
+        let scalars: Map<_, _> = scalars.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let document = Document::parse(Value::Object(scalars).to_string());
+        let mut errors = document.iter().flat_map(|document| tool.check_arguments(document.root()));
+        let error = errors.find(|error| self.args.contains_key(&error.field) && error.kind != catalog::Fault::Missing);
+        error.map_or(Ok(()), |error| Err(format!("the expected `args` fail the schema of {}: {error}", tool.name)))
     }
 
     /// How `arguments`, which is the model's text, fails the tool's schema, `args` or `when`.

@@ -54,6 +54,16 @@ impl<'a> Plan<'a> {
                 bail!("{}:{line}: {fault}", cases.file);
             }
         }
+        // So is an argument that was renamed.
+        for case in &cases.cases {
+            for call in case.expect.iter().chain(&case.then).flat_map(|expect| &expect.value.calls) {
+                let tools =
+                    plans.iter().flat_map(|plan| call.tool.iter().filter_map(|name| plan.tools.find(name).ok()));
+                if let Some(Err(fault)) = tools.map(|entry| call.check(&entry.tool)).reduce(Result::or) {
+                    bail!("{}:{}: {fault}", cases.file, case.line);
+                }
+            }
+        }
         for plan in &plans {
             for case in &cases.cases {
                 plan.check(case).map_err(|fault| anyhow!("{}:{}: {fault}", cases.file, case.line))?;

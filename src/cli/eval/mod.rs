@@ -4,10 +4,10 @@ mod init;
 mod model;
 mod sides;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use self::model::ModelArgs;
@@ -74,6 +74,15 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let Some((path, choice)) = args.cases.as_ref().zip(args.model.model.as_ref()) else {
         bail!("name a file of cases and a --model");
     };
+    for output in args.junit.iter().chain(&args.html) {
+        let has_folder = std::path::absolute(output)?.parent().is_some_and(Path::is_dir);
+        ensure!(has_folder, "can't write {}: its folder does not exist", output.display());
+        ensure!(
+            output.canonicalize().ok() != Some(path.canonicalize().unwrap_or_default()),
+            "{} holds the cases",
+            output.display()
+        );
+    }
     let (cases, mut sides) = (Cases::read(path)?, Sides::default());
     let model = args.model.open(choice, context)?;
     let summary = evaluate(&args, &cases, &model, &choice.label, &mut sides, context).await;

@@ -168,6 +168,8 @@ async fn a_bad_case_is_refused_with_its_line_before_any_request() {
         ("expect: { tool: get_reprot }", 5, "Did you mean `get_report`?"),
         ("expect: [get_report, launch]", 5, "no tool named `launch`"),
         ("expect: { tool: get_report, when: 'args.day ==' }", 5, ""),
+        ("expect: { tool: get_report, args: { dya: x } }", 4, "has no argument `dya`"),
+        ("expect: { tool: get_report, args: { day: 3 } }", 4, "fail the schema of get_report"),
         ("name: x", 4, "needs either `expect`"),
         ("expect: none\n    error: x", 4, "no call to answer"),
         ("expect: get_report\n    then: none", 4, "has no answer"),
