@@ -70,7 +70,7 @@ fn every_link_leads_somewhere() {
                     .trim_start_matches(['#', ' '])
                     .to_lowercase()
                     .replace(' ', "-")
-                    .replace(['`', ',', ':', '+'], "")
+                    .replace(['`', ',', ':', '+', '\''], "")
             };
             let text = fs::read_to_string(target).unwrap();
             assert!(
