@@ -5,6 +5,7 @@ era is turned away, and those tools ask in the way of the era that is left.
 """
 
 import functools
+import inspect
 import json
 import sys
 from collections.abc import Awaitable, Callable
@@ -94,7 +95,7 @@ def main(port: int, era: str) -> None:
     handlers: dict[str, Any] = {**mcp._tool_manager._tools, **mcp._prompt_manager._prompts}
     for name, it in handlers.items():
         if era == "legacy" and name.startswith("test_input_required"):
-            it.fn = asking_by_requests(it.fn)
+            it.fn = asking_by_requests(inspect.unwrap(it.fn))
         elif era == "legacy" and name.startswith("test_trigger"):
             it.fn = announcing(it.fn, f"send_{name.split('_')[2]}_list_changed")
         elif era == "modern" and name.startswith(("test_elicitation", "test_sampling")):
@@ -114,7 +115,7 @@ def main(port: int, era: str) -> None:
         id, error = (request.get("id"), modern_error) if era == "modern" else (None, legacy_error)
         await JSONResponse({"jsonrpc": "2.0", "id": id, "error": error}, 400)(scope, receive, send)
 
-    uvicorn.run(gate, port=port, log_level="critical")
+    uvicorn.run(gate, port=port, log_level="critical", timeout_graceful_shutdown=0)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 //! What the upstreams saw, held against what the gateway recorded and what it was allowed to send.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -18,26 +18,37 @@ pub async fn check(stage: &Stage, traffic: &Traffic) -> Result<()> {
     let ledger = std::fs::read_to_string(stage.ledger.path())?;
     let seen: Vec<_> = ledger.lines().filter_map(|line| line.split_once(' ')).collect();
 
-    run(stage.gateway.cli().args(["log", "verify"])).await?;
+    // A restored folder lacks the records that were written after its snapshot. The folder that it replaced has them.
     let mut logged = HashSet::new();
-    for line in run(stage.gateway.cli().args(["log", "--json"])).await?.lines() {
-        let row: Value = serde_json::from_str(line)?;
-        if !REFUSED.iter().any(|&outcome| row["outcome"] == outcome) {
-            logged.extend(row["arguments"]["tag"].as_str().map(str::to_owned));
+    for state in stage.replaced.iter().chain([&stage.gateway.folder().join("state")]) {
+        let log = async |word| run(stage.gateway.cli().env("TIDEGATE_STATE", state).args(["log", word])).await;
+        log("verify").await?;
+        for line in log("--json").await?.lines() {
+            let row: Value = serde_json::from_str(line)?;
+            if !REFUSED.iter().any(|&outcome| row["outcome"] == outcome) {
+                logged.extend(row["arguments"]["tag"].as_str().map(str::to_owned));
+            }
         }
     }
-    let mut once = HashSet::new();
-    for &(tool, tag) in &seen {
+    // State that goes back in time forgets what was charged and which approvals were used in between, and only that.
+    let is_forgotten = |line: usize| stage.lost.iter().any(|lost| lost.contains(&line));
+    let (mut earlier, mut repeated) = (HashMap::new(), 0);
+    for (line, &(tool, tag)) in seen.iter().enumerate() {
         ensure!(logged.contains(tag), "an upstream saw {tool} {tag}, which the log does not show as sent");
-        ensure!(once.insert(tag), "an upstream saw {tool} {tag} twice");
+        if let Some(before) = earlier.insert(tag, line) {
+            ensure!(tool == DELETE && is_forgotten(before), "an upstream saw {tool} {tag} twice");
+            repeated += 1;
+        }
         ensure!(tool != DELETE || traffic.approved.borrow().contains(tag), "{tag} ran without approval");
     }
-    println!("  the upstreams saw {} calls, each once and each in the log, whose chain verifies", seen.len());
+    println!("  the upstreams saw {} calls, each in the log, whose chain verifies", seen.len());
+    println!("  none ran twice, but for {repeated} whose used approval came back with older state");
 
     let [released, spent] = [DELETE, WRITE].map(|tool| seen.iter().filter(|call| call.0 == tool).count());
+    let forgotten = seen.iter().enumerate().filter(|&(line, call)| call.0 == WRITE && is_forgotten(line)).count();
     println!("  {released} held calls ran on {} approvals", traffic.approved.borrow().len());
-    println!("  {spent} calls ran on a budget of {BUDGET}");
-    ensure!(spent <= BUDGET, "the budget was exceeded");
+    println!("  {spent} calls ran on a budget of {BUDGET}, {forgotten} of them while the state lost its commits");
+    ensure!(spent - forgotten <= BUDGET, "the budget was exceeded");
     ensure!(released > 0 && spent > BUDGET / 2, "too few calls ran to show anything about approvals and budgets");
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The fault run: mixed load while things break, then a check of the books.
 
 mod books;
+mod database;
 mod stage;
 mod traffic;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::rig::until;
+use database::Database;
 use stage::{Fault, Stage};
 use traffic::Traffic;
 
@@ -19,12 +21,25 @@ const MEMORY_SLACK_MIB: f64 = 16.0;
 const DATABASE_DESCRIPTORS: usize = 4 * 2 + 1;
 
 pub async fn run(repeats: usize) -> Result<()> {
-    let mut stage = Stage::set().await?;
-    let traffic = Traffic::new(&stage).await?;
+    println!("  on SQLite:");
+    on_sqlite(repeats).await?;
+    println!("  on PostgreSQL:");
+    let mut stage = Stage::set(Some(Database::start().await?)).await?;
+    let traffic = Traffic::new(&stage.gateway).await?;
+    traffic.during(inflict(&mut stage, &traffic, &[Fault::FailOver], repeats)).await?;
+    books::check(&stage, &traffic).await
+}
 
-    traffic.during(inflict(&mut stage, &traffic, &Fault::ALL, repeats)).await?;
+async fn on_sqlite(repeats: usize) -> Result<()> {
+    let mut stage = Stage::set(None).await?;
+    let traffic = Traffic::new(&stage.gateway).await?;
+
+    traffic.during(inflict(&mut stage, &traffic, &Fault::ON_SQLITE, repeats)).await?;
     // A new process would hide a leak, so from the baseline on the gateway is not killed.
-    let survivable: Vec<_> = Fault::ALL.into_iter().filter(|&fault| fault != Fault::KillGateway).collect();
+    let survivable: Vec<_> = Fault::ON_SQLITE
+        .into_iter()
+        .filter(|fault| ![Fault::KillGateway, Fault::RestoreState].contains(fault))
+        .collect();
     // Nor is a process that has just started a baseline: its caches are empty.
     traffic.during(inflict(&mut stage, &traffic, &survivable, 1)).await?;
     let baseline = stage.at_rest().await?;
@@ -46,13 +61,13 @@ pub async fn run(repeats: usize) -> Result<()> {
 async fn inflict(stage: &mut Stage, traffic: &Traffic, faults: &[Fault], repeats: usize) -> Result<()> {
     let mut faults = faults.repeat(repeats);
     fastrand::Rng::with_seed(9).shuffle(&mut faults);
-    traffic.recovered().await?;
+    traffic.recovered(|_| true).await?;
     for fault in faults {
         let struck = async {
-            stage.suffer(fault).await?;
+            stage.suffer(fault, traffic).await?;
             tokio::time::sleep(Duration::from_millis(200)).await;
             ensure!(stage.gateway.process.child.try_wait()?.is_none(), "the gateway exited");
-            traffic.recovered().await
+            traffic.recovered(|_| true).await
         };
         struck.await.with_context(|| format!("after {fault:?}"))?;
     }

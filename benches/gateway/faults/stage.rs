@@ -2,22 +2,27 @@
 
 use std::fs;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tempfile::NamedTempFile;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::process::Command;
+use tokio::sync::RwLock;
 use tokio::time::sleep;
 
+use super::database::Database;
+use super::traffic::{MERGED, Traffic};
 use crate::fixture_command;
 use crate::rig::fixture::WRITE;
 use crate::rig::{
-    Call, Client, Endpoint, Gateway, Process, Reply, free_address, fresh_tag, limit_file_size, run, until,
+    Call, Client, Endpoint, Era, Expect, Gateway, Process, Reply, free_address, fresh_tag, limit_file_size, run, until,
 };
 
 /// How many calls of `WRITE` the budget allows.
@@ -25,6 +30,8 @@ pub const BUDGET: usize = 100;
 /// Longer than the gateway keeps an unused connection to an upstream.
 const POOL_EMPTIES: Duration = Duration::from_secs(9);
 const A_WHILE: Duration = Duration::from_millis(400);
+/// Each with the era that it speaks.
+const HTTP_UPSTREAMS: [(&str, &str); 3] = [("main", "both"), ("old", "legacy"), ("new", "modern")];
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -37,10 +44,14 @@ pub enum Fault {
     TearStreams,
     ReloadGood,
     ReloadBad,
+    StallLogReader,
+    HangUpstream,
+    RestoreState,
+    FailOver,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ON_SQLITE: [Self; 12] = [
         Self::KillGateway,
         Self::KillUpstream,
         Self::KillChildren,
@@ -50,6 +61,9 @@ impl Fault {
         Self::TearStreams,
         Self::ReloadGood,
         Self::ReloadBad,
+        Self::StallLogReader,
+        Self::HangUpstream,
+        Self::RestoreState,
     ];
 }
 
@@ -57,8 +71,15 @@ pub struct Stage {
     pub gateway: Gateway,
     /// Every call that an upstream saw.
     pub ledger: NamedTempFile,
-    upstream: Process,
-    upstream_address: SocketAddr,
+    /// The lines of the ledger from between a copy of the state and the return to that copy.
+    pub lost: Vec<Range<usize>>,
+    /// The state folders that a restored one has replaced.
+    pub replaced: Vec<PathBuf>,
+    database: Option<Database>,
+    /// In the order of [`HTTP_UPSTREAMS`].
+    upstreams: Vec<(Process, SocketAddr)>,
+    /// Nothing reads the gateway's standard output or error while this is locked for writing.
+    log_reader: Arc<RwLock<()>>,
     /// The caller who misbehaves.
     rogue: Endpoint,
 }
@@ -72,18 +93,34 @@ pub struct Footprint {
 }
 
 impl Stage {
-    pub async fn set() -> Result<Self> {
-        let (ledger, upstream_address) = (NamedTempFile::new()?, free_address()?);
-        let upstream = start_upstream(upstream_address, ledger.path()).await?;
-        let mut config = Gateway::config(upstream_address);
-        let child = fixture_command(&["stdio", &ledger.path().to_string_lossy()])?;
-        config["upstreams"]["child"] = json!({"command": child, "idle": "2s"});
+    pub async fn set(database: Option<Database>) -> Result<Self> {
+        let (ledger, mut upstreams) = (NamedTempFile::new()?, Vec::new());
+        let mut config = Gateway::config(free_address()?);
+        for (name, era) in HTTP_UPSTREAMS {
+            let address = free_address()?;
+            upstreams.push((start_upstream(address, ledger.path(), era).await?, address));
+            config["upstreams"][name]["url"] = json!(format!("http://{address}/mcp"));
+            config["upstreams"][name]["idle"] = json!("2s");
+        }
+        let child = |era| fixture_command(&["stdio", &ledger.path().to_string_lossy(), era]);
+        let noise = ["sh", "-c", r#"yes noise | head -n 5000 >&2; exec "$@""#, "sh"].map(str::to_owned);
+        let noisy = [noise.to_vec(), child("both")?].concat();
+        for (name, command) in [("child", child("both")?), ("old-child", child("legacy")?), ("noisy", noisy)] {
+            config["upstreams"][name] = json!({"command": command, "idle": "2s"});
+        }
+        config["endpoints"][MERGED] = json!({"upstreams": ["main", "child", "old", "new"]});
+        config["audit"] = json!({"stdout": true});
+        if let Some(database) = &database {
+            config["store"] = json!(database.url());
+        }
         config["approvals"] = json!({"hold": "1s", "pending": 1000});
         config["limits"] = json!({"header_timeout": "1s", "body_timeout": "1s"});
         let budget = json!({"sum": "args.bytes", "max": BUDGET * Call::SMALL.bytes, "window": "1h", "per": "upstream"});
         config["rules"][2] = json!({"name": "notes", "tools": [WRITE], "budget": budget});
-        let gateway = Gateway::start(config).await?;
-        Ok(Self { rogue: gateway.endpoint(&[]).await?, gateway, ledger, upstream, upstream_address })
+        let (mut gateway, log_reader) = (Gateway::start(config).await?, Arc::default());
+        read_log(&mut gateway, &log_reader)?;
+        let (rogue, lost, replaced) = (gateway.endpoint(&[]).await?, Vec::new(), Vec::new());
+        Ok(Self { gateway, ledger, lost, replaced, database, upstreams, log_reader, rogue })
     }
 
     /// The gateway's footprint with no client, no child and no pooled connection.
@@ -97,13 +134,15 @@ impl Stage {
         Ok(Footprint { database_descriptors, descriptors, memory_mib: process.allocated_mib()? })
     }
 
-    pub async fn suffer(&mut self, fault: Fault) -> Result<()> {
+    pub async fn suffer(&mut self, fault: Fault, traffic: &Traffic) -> Result<()> {
         match fault {
-            Fault::KillGateway => self.gateway.crash().await,
+            Fault::KillGateway => self.crash().await,
             Fault::KillUpstream => {
-                self.upstream.child.kill().await?;
+                try_join_all(self.upstreams.iter_mut().map(|(process, _)| process.child.kill())).await?;
                 sleep(A_WHILE).await;
-                self.upstream = start_upstream(self.upstream_address, self.ledger.path()).await?;
+                for ((process, address), (_, era)) in self.upstreams.iter_mut().zip(HTTP_UPSTREAMS) {
+                    *process = start_upstream(*address, self.ledger.path(), era).await?;
+                }
                 Ok(())
             }
             Fault::KillChildren => {
@@ -118,7 +157,91 @@ impl Stage {
             Fault::TrickleRequests => try_join_all((0..32).map(|n| self.trickle(n * 14))).await.map(drop),
             Fault::TearStreams => try_join_all([200, 20_000, 300_000].map(|bytes| self.tear(bytes))).await.map(drop),
             Fault::ReloadGood | Fault::ReloadBad => self.reload(fault == Fault::ReloadGood).await,
+            Fault::StallLogReader => self.stall_log_reader(traffic).await,
+            Fault::HangUpstream => self.hang_upstream(traffic).await,
+            Fault::RestoreState => self.restore_state(traffic).await,
+            Fault::FailOver => self.fail_over(traffic).await,
         }
+    }
+
+    async fn crash(&mut self) -> Result<()> {
+        self.gateway.crash().await?;
+        read_log(&mut self.gateway, &self.log_reader)
+    }
+
+    /// Both pipes fill, one with audit records and one with a child's noise. Calls must go on.
+    async fn stall_log_reader(&self, traffic: &Traffic) -> Result<()> {
+        let _stalled = self.log_reader.write().await;
+        let noisy = Endpoint { upstream: "noisy", ..self.rogue.clone() };
+        Client::connect(&noisy, Call::SMALL).await?.call(Expect::Untouched).await?;
+        let before = self.ledger_lines()?;
+        until("more records than a pipe holds", async || Ok(self.ledger_lines()? > before + 300)).await?;
+        traffic.recovered(|_| true).await
+    }
+
+    /// The upstream takes connections and answers nothing. All others must be served, and listed, meanwhile.
+    async fn hang_upstream(&self, traffic: &Traffic) -> Result<()> {
+        let hung = [self.upstreams[0].0.id];
+        signal("STOP", &hung).await?;
+        sleep(4 * A_WHILE).await;
+        traffic.recovered(|upstream| upstream != "main").await?;
+        let merged = Endpoint { upstream: MERGED, era: Era::Legacy, ..self.rogue.clone() };
+        let mut newcomer = Client::connect(&merged, Call { method: "tools/list", ..Call::SMALL }).await?;
+        newcomer.call(Expect::Tools(8)).await?;
+        signal("CONT", &hung).await
+    }
+
+    /// Takes a snapshot of the state folder, and later starts a gateway on that in place of the folder.
+    async fn restore_state(&mut self, traffic: &Traffic) -> Result<()> {
+        let (gateway, path) = ([self.gateway.process.id], |name: &str| self.gateway.folder().join(name));
+        let (state, snapshot) = (path("state"), path("snapshot"));
+        let replaced = path(&format!("replaced-{}", self.replaced.len()));
+        let approving = traffic.approving.lock().await;
+        signal("STOP", &gateway).await?;
+        run(Command::new("cp").arg("-a").args([&state, &snapshot])).await?;
+        let first = self.ledger_lines()?;
+        signal("CONT", &gateway).await?;
+        drop(approving);
+        sleep(2 * A_WHILE).await;
+
+        let _approving = traffic.approving.lock().await;
+        self.gateway.process.child.start_kill()?;
+        sleep(A_WHILE).await;
+        fs::rename(&state, &replaced)?;
+        fs::rename(&snapshot, &state)?;
+        self.lost.push(first..self.ledger_lines()?);
+        self.replaced.push(replaced);
+        self.crash().await
+    }
+
+    /// The standby lacks the last commits, a key's among them. The gateway must follow it, and heed new revocations.
+    async fn fail_over(&mut self, traffic: &Traffic) -> Result<()> {
+        let database = self.database.as_ref().context("a failover needs PostgreSQL")?;
+        let name = format!("revoked-{}", self.lost.len());
+        let key = run(self.gateway.cli().args(["keys", "create", &name])).await?.trim().to_owned();
+        let revoked = Endpoint { key, ..self.rogue.clone() };
+        let first = self.ledger_lines()?;
+        database.copy().await?;
+        let forgotten = self.gateway.endpoint(&[]).await?;
+        let is_served = async |key: &Endpoint| Client::connect(key, Call::SMALL).await?.call(Expect::Untouched).await;
+        until("both keys to work", async || Ok(is_served(&forgotten).await.and(is_served(&revoked).await).is_ok()))
+            .await?;
+
+        let approving = traffic.approving.lock().await;
+        database.fail_over().await?;
+        self.lost.push(first..self.ledger_lines()?);
+        drop(approving);
+        run(self.gateway.cli().args(["keys", "revoke", &name])).await?;
+        traffic.recovered(|_| true).await?;
+        for key in [&forgotten, &revoked] {
+            let is_refused = async || Ok(is_served(key).await.is_err_and(|error| error.to_string().contains("401")));
+            until("a key that the database does not hold to be refused", is_refused).await?;
+        }
+        Ok(())
+    }
+
+    fn ledger_lines(&self) -> Result<usize> {
+        Ok(memchr::memchr_iter(b'\n', &fs::read(self.ledger.path())?).count())
     }
 
     /// First the journal has room for part of a write, then no file has any.
@@ -185,8 +308,22 @@ impl Stage {
     }
 }
 
-async fn start_upstream(address: SocketAddr, ledger: &Path) -> Result<Process> {
-    let words = fixture_command(&[&address.to_string(), &ledger.to_string_lossy()])?;
+/// Reads the gateway's standard output and error, and drops them, whenever `gate` is not locked for writing.
+fn read_log(gateway: &mut Gateway, gate: &Arc<RwLock<()>>) -> Result<()> {
+    async fn read(mut pipe: impl AsyncRead + Unpin, gate: Arc<RwLock<()>>) {
+        let mut buffer = vec![0; 1 << 16];
+        while pipe.read(&mut buffer).await.is_ok_and(|bytes| bytes > 0) {
+            drop(gate.read().await);
+        }
+    }
+    let child = &mut gateway.process.child;
+    tokio::spawn(read(child.stdout.take().context("standard output is not piped")?, gate.clone()));
+    tokio::spawn(read(child.stderr.take().context("standard error is not piped")?, gate.clone()));
+    Ok(())
+}
+
+async fn start_upstream(address: SocketAddr, ledger: &Path, era: &str) -> Result<Process> {
+    let words = fixture_command(&[&address.to_string(), &ledger.to_string_lossy(), era])?;
     Process::spawn(Command::new(&words[0]).args(&words[1..]))?.listening(address).await
 }
 

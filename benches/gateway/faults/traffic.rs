@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
+use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use super::stage::Stage;
 use crate::pressure::pending;
-use crate::rig::fixture::{DELETE, PAY, WRITE};
+use crate::rig::fixture::{DELETE, PAY, READ, WRITE};
 use crate::rig::{Call, Client, Endpoint, Era, Expect, Gateway, Reply, fresh_tag, run, until};
 
 /// No fault lasts this long, so a call that does has been left hanging.
 const HANG: Duration = Duration::from_secs(20);
+/// The endpoint that merges every upstream.
+pub const MERGED: &str = "all";
 
 /// One connection, and how it calls.
 struct Caller {
@@ -26,6 +28,12 @@ struct Caller {
     served: Cell<usize>,
 }
 
+impl Caller {
+    fn upstream(&self) -> &str {
+        self.call.tool.split_once("__").map_or(self.endpoint.upstream, |(upstream, _)| upstream)
+    }
+}
+
 pub struct Traffic {
     callers: Vec<Caller>,
     folder: PathBuf,
@@ -33,14 +41,16 @@ pub struct Traffic {
     contested: RefCell<String>,
     /// The tags of the calls that the approver said yes to, which it does once for each.
     pub approved: RefCell<HashSet<String>>,
+    /// Held while the approver has the store open.
+    pub approving: Mutex<()>,
     /// How calls ended, with counts.
     pub endings: RefCell<BTreeMap<String, usize>>,
 }
 
 impl Traffic {
-    pub async fn new(stage: &Stage) -> Result<Self> {
+    pub async fn new(gateway: &Gateway) -> Result<Self> {
         let small = Call::SMALL;
-        let keys = try_join_all([stage.gateway.endpoint(&[]), stage.gateway.endpoint(&[])]).await?;
+        let keys = try_join_all([gateway.endpoint(&[]), gateway.endpoint(&[])]).await?;
         let mut callers = Vec::new();
         let mut add = |key: &Endpoint, upstream, era, call, pause| {
             let endpoint = Endpoint { upstream, era, ..key.clone() };
@@ -58,8 +68,21 @@ impl Traffic {
                 add(&keys[0], "main", era, Call { tool: DELETE, ..small }, 50);
             }
         }
-        let (folder, contested) = (stage.gateway.folder().to_owned(), fresh_tag().into());
-        Ok(Self { callers, folder, contested, approved: RefCell::default(), endings: RefCell::default() })
+        for (upstream, era) in [("old", Era::Modern), ("old-child", Era::Modern), ("new", Era::Legacy)] {
+            add(&keys[0], upstream, era, small, 10);
+            add(&keys[1], upstream, era, Call { bytes: 200_000, reply: Reply::Sse, ..small }, 400);
+            add(&keys[1], upstream, era, Call { tool: PAY, ..small }, 100);
+        }
+        for era in [Era::Modern, Era::Legacy] {
+            let merged = |upstream, tool| Call { tool: format!("{upstream}__{tool}").leak(), ..small };
+            for (upstream, tool) in [("main", READ), ("child", READ), ("old", PAY), ("new", PAY)] {
+                add(&keys[1], MERGED, era, merged(upstream, tool), 50);
+            }
+            add(&keys[0], MERGED, era, merged("main", DELETE), 50);
+        }
+        let (folder, contested) = (gateway.folder().to_owned(), fresh_tag().into());
+        let (approved, approving, endings) = Default::default();
+        Ok(Self { callers, folder, contested, approved, approving, endings })
     }
 
     /// Keeps the load up until `work` is done, and then drops every connection, whatever it was doing.
@@ -71,14 +94,13 @@ impl Traffic {
         }
     }
 
-    /// Waits until every caller that no budget or approval holds back has had another result.
-    pub async fn recovered(&self) -> Result<()> {
-        for caller in self.callers.iter().filter(|caller| ![WRITE, DELETE].contains(&caller.call.tool)) {
-            caller.served.set(0);
-        }
-        for Caller { endpoint: Endpoint { upstream, era, .. }, call, served, .. } in &self.callers {
-            let is_served = async || Ok(served.get() > 0 || [WRITE, DELETE].contains(&call.tool));
-            until(&format!("a result from `{upstream}` for {era:?} {call:?}"), is_served).await?;
+    /// Waits until every caller of these upstreams that no budget or approval holds back has had another result.
+    pub async fn recovered(&self, is_up: impl Fn(&str) -> bool) -> Result<()> {
+        let is_held_back = |caller: &Caller| [WRITE, DELETE].iter().any(|tool| caller.call.tool.ends_with(tool));
+        let callers: Vec<_> = self.callers.iter().filter(|it| is_up(it.upstream()) && !is_held_back(it)).collect();
+        callers.iter().for_each(|caller| caller.served.set(0));
+        for Caller { endpoint: Endpoint { upstream, era, .. }, call, served, .. } in callers {
+            until(&format!("a result from `{upstream}` for {era:?} {call:?}"), async || Ok(served.get() > 0)).await?;
         }
         Ok(())
     }
@@ -87,7 +109,7 @@ impl Traffic {
         let mut connected = None;
         loop {
             sleep(caller.pause).await;
-            let tag = if caller.call.tool == DELETE { self.contested.borrow().clone() } else { fresh_tag() };
+            let tag = if caller.call.tool.ends_with(DELETE) { self.contested.borrow().clone() } else { fresh_tag() };
             let attempt = async {
                 let mut client = match connected.take() {
                     Some(client) => client,
@@ -103,7 +125,7 @@ impl Traffic {
                     let failure = answer.failure()?;
                     if failure.is_none() {
                         let expect = match caller.call {
-                            Call { tool: DELETE, .. } => Expect::Content,
+                            Call { tool, .. } if tool.ends_with(DELETE) => Expect::Content,
                             Call { bytes: 100_000.., .. } => Expect::Shortened,
                             _ => Expect::Untouched,
                         };
@@ -121,12 +143,14 @@ impl Traffic {
     async fn approve(&self) -> Result<()> {
         loop {
             sleep(Duration::from_millis(200)).await;
+            let approving = self.approving.lock().await;
             for (id, tag) in pending(Gateway::cli_in(&self.folder)).await? {
                 // Noted first: the call may run before the command has returned.
                 let verdict = if self.approved.borrow_mut().insert(tag) { "approve" } else { "deny" };
                 // It fails if the approval has ended meanwhile.
                 _ = run(Gateway::cli_in(&self.folder).args(["approvals", verdict, &id])).await;
             }
+            drop(approving);
             sleep(Duration::from_millis(200)).await;
             self.contested.replace(fresh_tag());
         }

@@ -174,6 +174,9 @@ async fn a_round_goes_on_only_with_its_own_request_on_its_own_replica() {
 
     let misplaced = start(&elsewhere, right.clone()).await.unwrap();
     assert!(misplaced.text().contains("another replica") && misplaced.refusal()["may_have_run"] == true);
+    let mut tampered = right.clone();
+    tampered["requestState"] = format!("{}0", right["requestState"].as_str().unwrap()).into();
+    assert_eq!(start(&client, tampered).await.unwrap().message()["error"]["code"], -32602);
     let mut changed = right.clone();
     changed["arguments"] = json!({ "more": 1 });
     assert!(start(&client, changed).await.unwrap().text().contains("another request"));
@@ -305,14 +308,23 @@ async fn subscriptions_share_the_standing_stream_and_each_hears_only_what_it_ask
 }
 
 #[tokio::test]
-async fn a_lost_session_is_opened_again_and_an_idle_one_is_ended() {
+async fn a_lost_session_is_opened_again_for_all_its_calls_and_an_idle_one_is_ended() {
     let upstream = legacy_server().await;
-    upstream.on("create_note", async |seen: Seen| match seen.headers["mcp-session-id"] == "s1" {
-        true => StatusCode::NOT_FOUND.into_response(),
-        false => seen.result(text_result("done")),
+    let together = std::sync::Arc::new(tokio::sync::Barrier::new(3));
+    upstream.on("create_note", move |seen: Seen| {
+        let together = together.clone();
+        async move {
+            if seen.headers["mcp-session-id"] != "s1" {
+                return seen.result(text_result("done"));
+            }
+            together.wait().await;
+            StatusCode::NOT_FOUND.into_response()
+        }
     });
     let gateway = Gateway::with_config(&Gateway::config_for(&upstream, "    idle: 2s")).await;
-    assert_eq!(gateway.client(Era::Modern).call("create_note", json!({})).await.text(), "done");
+    for call in [(); 3].map(|()| start(&gateway.client(Era::Modern), json!({ "name": "create_note" }))) {
+        assert_eq!(call.await.unwrap().text(), "done");
+    }
     let deleted = eventually("the session is ended", async || upstream.seen("DELETE").pop()).await;
     assert_eq!(deleted.headers["mcp-session-id"], "s2");
     assert_eq!(gateway.client(Era::Modern).call("create_note", json!({})).await.text(), "done");

@@ -58,8 +58,8 @@ impl ToLegacy {
             Ok(envelope) => envelope,
             Err(refusal) => return Ok(*refusal),
         };
-        if let Some(declined) = results::declined_links(id, &envelope) {
-            return Ok(Response::whole(StatusCode::OK, Some(declined)));
+        if let Some(refusal) = results::refuse_retry(id, &envelope) {
+            return Ok(Response::whole(StatusCode::OK, Some(refusal)));
         }
         let round = Round::new(sender, &envelope, &self.parked, &self.spool);
         let lease = self.pool.lease(sender, &envelope).await?;

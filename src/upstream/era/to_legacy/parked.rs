@@ -52,9 +52,10 @@ pub enum Resumed {
     Unanswered(String),
 }
 
-/// Whether this is a state that was given out for this upstream. One from a Tidegate further on names another place.
+/// Whether this is a state that was given out for this upstream, unchanged. It then has a true story to be told, even
+/// if its call is gone. One from a Tidegate further on is for another upstream.
 pub fn is_state(state: &str, cleared: &Cleared) -> bool {
-    state.starts_with(&prefix(cleared))
+    state.starts_with(PREFIX) && state.rsplit_once('-').is_some_and(|(name, sum)| sum == checksum(name, cleared))
 }
 
 impl Parked {
@@ -64,7 +65,8 @@ impl Parked {
         let text = question.load(MAX_QUESTIONS).await;
         let text = text.map_err(|_| Failure::in_doubt("its request for input is too large"))?;
         let request = input_request(json::at(&text, &["method"]).unwrap_or("\"\""), json::at(&text, &["params"]));
-        let state = format!("{}{}-{:032x}", prefix(cleared), *PROCESS, fastrand::u128(..));
+        let name = format!("{PREFIX}{}-{:032x}", *PROCESS, fastrand::u128(..));
+        let state = format!("{name}-{}", checksum(&name, cleared));
         let asked = input_required(&object([(QUESTION, request.as_str())]), &json::quote(&state));
         let (key, question_id) = (cleared.caller().key.clone(), question.head().id.clone().unwrap_or_default());
         let digest = digest(cleared);
@@ -106,7 +108,7 @@ impl Parked {
         let lost = |cause: &str| Failure { retryable: false, ..Failure::in_doubt(cause) };
         let gone =
             || lost("the call no longer waits for this answer: it has had one, or it timed out, or its session ended");
-        if !state.strip_prefix(&prefix(cleared)).is_some_and(|rest| rest.starts_with(&*PROCESS)) {
+        if !state.strip_prefix(PREFIX).is_some_and(|rest| rest.starts_with(&*PROCESS)) {
             return Err(lost(ELSEWHERE));
         }
         let digest = digest(cleared);
@@ -135,9 +137,9 @@ impl Parked {
     }
 }
 
-fn prefix(cleared: &Cleared) -> String {
-    let place = cleared.request().upstream.place.first_chunk().copied().unwrap_or_default();
-    format!("{PREFIX}{:08x}-", u32::from_le_bytes(place))
+fn checksum(name: &str, cleared: &Cleared) -> String {
+    let digest = Sha256::new_with_prefix(cleared.request().upstream.place).chain_update(name).finalize();
+    hex::encode(&digest[..6])
 }
 
 fn digest(cleared: &Cleared) -> [u8; 32] {

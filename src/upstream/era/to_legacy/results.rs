@@ -18,6 +18,7 @@ const COMPLETE: Member = ("resultType", "\"complete\"");
 const INPUT_REQUIRED: Member = ("resultType", "\"input_required\"");
 /// A legacy server promises nothing about how long a result holds, or for whom.
 const UNCACHED: [Member; 2] = [("ttlMs", "0"), ("cacheScope", "\"private\"")];
+const REQUIRED: [&str; 3] = ["error", "data", "requiredCapabilities"];
 const RESOURCE_NOT_FOUND: i64 = -32002;
 /// The modern era reserves these codes, where the legacy one left them to servers.
 const RESERVED: RangeInclusive<i64> = -32099..=-32020;
@@ -97,17 +98,21 @@ pub fn modern_error(response: Message, can_retry: bool, client_takes_links: bool
         }
         (Some(code::URL_ELICITATION_REQUIRED), Some(_)) => {
             let (error, needed) = (with_code(code::MISSING_CAPABILITY), r#"{"elicitation":{"url":{}}}"#);
-            json::set(&error, &["error", "data", "requiredCapabilities"], needed).unwrap_or(error)
+            json::set(&error, &REQUIRED, needed).unwrap_or(error)
         }
+        (Some(code::MISSING_CAPABILITY), _) if can_retry && json::at(text, &REQUIRED).is_some() => return response,
         (Some(code), _) if RESERVED.contains(&code) => with_code(code::INTERNAL),
         _ => return response,
     };
     Message::from_text(edited)
 }
 
-/// The error for a request that comes back from a round of URLs, unless the user accepted them all.
-pub fn declined_links(id: &str, request: &Envelope<'_>) -> Option<Message> {
-    request.params.get("requestState").filter(|state| *state == LINKS_STATE)?;
+/// The error for a retry that must not be sent as a new request. Only one whose user has accepted its URLs may be.
+pub fn refuse_retry(id: &str, request: &Envelope<'_>) -> Option<Message> {
+    if request.params.get("requestState").filter(|state| *state != "null")? != LINKS_STATE {
+        let text = "This `requestState` was not given out here. Send it exactly as it came.";
+        return Some(Message::from_text(reply::error(Some(id), code::INVALID_PARAMS, text, None)));
+    }
     let answers = request.params.get("inputResponses").and_then(Members::of)?;
     let is_declined = answers.iter().any(|(_, answer)| json::at(answer, &["action"]) != Some("\"accept\""));
     let text = "Not run: the server needs the user to visit a URL first, and the user did not accept.";

@@ -3,6 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderValue, StatusCode};
@@ -55,6 +57,8 @@ pub struct Session {
     wants_stream: CancellationToken,
     has_tried_stream: CancellationToken,
     pub ended: CancellationToken,
+    /// The server has ended it, and need not be told.
+    is_forgotten: AtomicBool,
 }
 
 struct Usage {
@@ -116,6 +120,7 @@ impl Session {
             wants_stream: CancellationToken::new(),
             has_tried_stream: CancellationToken::new(),
             ended,
+            is_forgotten: false.into(),
         });
         session.note_id(&response.headers);
         tasks.spawn(session.clone().keep());
@@ -231,7 +236,7 @@ impl Session {
         let is_lost = has_id && says_unknown_session(reply.status, said.and_then(Message::text).unwrap_or_default())
             || said.is_some_and(is_modern_error);
         if is_lost {
-            self.headers.lock().id = None;
+            self.is_forgotten.store(true, Relaxed);
             self.ended.cancel();
         }
         is_lost
@@ -318,7 +323,7 @@ impl Session {
             () = self.stand() => {}
         }
         let has_id = self.headers.lock().id.is_some();
-        if has_id {
+        if has_id && !self.is_forgotten.load(Relaxed) {
             let _ = timeout(TELL_TIMEOUT, self.send(&self.sender, Legacy::Delete, None)).await;
         }
     }
