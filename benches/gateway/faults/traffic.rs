@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -87,10 +89,12 @@ impl Traffic {
 
     /// Keeps the load up until `work` is done, and then drops every connection, whatever it was doing.
     pub async fn during(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        // Unordered, so that one caller's error does not wait behind the callers before it.
+        let callers: FuturesUnordered<_> = self.callers.iter().map(|caller| self.keep_calling(caller)).collect();
         tokio::select! {
             done = work => done,
             failed = self.approve() => failed,
-            failed = try_join_all(self.callers.iter().map(|caller| self.keep_calling(caller))) => failed.map(drop),
+            failed = callers.try_collect() => failed,
         }
     }
 
@@ -126,6 +130,8 @@ impl Traffic {
                     if failure.is_none() {
                         let expect = match caller.call {
                             Call { tool, .. } if tool.ends_with(DELETE) => Expect::Content,
+                            // This server's results are legacy ones, and only a modern client gets them marked.
+                            _ if caller.endpoint.era == Era::Legacy && caller.upstream() == "old" => Expect::Content,
                             Call { bytes: 100_000.., .. } => Expect::Shortened,
                             _ => Expect::Untouched,
                         };
