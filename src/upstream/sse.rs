@@ -52,6 +52,7 @@ pub async fn connect(
     spool: &Spool,
     masker: &Masker,
 ) -> Result<(Input, Output), ConnectError> {
+    let http = &http.for_caller(initialize);
     let no_stream = |detail| ConnectError::NoStream(Failure::unsent(format!("it opened no HTTP+SSE stream{detail}")));
     let connecting = async {
         let jar = Arc::default();

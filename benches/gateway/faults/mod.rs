@@ -26,7 +26,11 @@ pub async fn run(repeats: usize) -> Result<()> {
     println!("  on PostgreSQL:");
     let mut stage = Stage::set(Some(Database::start().await?)).await?;
     let traffic = Traffic::new(&stage.gateway).await?;
-    traffic.during(inflict(&mut stage, &traffic, &[Fault::FailOver], repeats)).await?;
+    let fail_over = async {
+        inflict(&mut stage, &traffic, &[Fault::FailOver], repeats).await?;
+        until("the budget to be used up", async || Ok(traffic.endings.borrow().contains_key("limited"))).await
+    };
+    traffic.during(fail_over).await?;
     books::check(&stage, &traffic).await
 }
 

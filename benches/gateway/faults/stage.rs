@@ -111,7 +111,7 @@ impl Stage {
         config["endpoints"][MERGED] = json!({"upstreams": ["main", "child", "old", "new"]});
         config["audit"] = json!({"stdout": true});
         if let Some(database) = &database {
-            config["store"] = json!(database.url());
+            (config["store"], config["rate_limits"]) = (json!(database.url()), json!("per_replica"));
         }
         config["approvals"] = json!({"hold": "1s", "pending": 1000});
         config["limits"] = json!({"header_timeout": "1s", "body_timeout": "1s"});

@@ -65,7 +65,7 @@ impl Duplex {
         if cleared.era() == Era::Modern {
             return match (&self.0.server, request) {
                 (Server::Program(program), Some(request)) => {
-                    let slot = if program.shared { Slot::Shared } else { Slot::Key(cleared.caller().key.clone()) };
+                    let slot = if program.shared { Slot::Shared } else { Slot::Key(cleared.holder().to_owned()) };
                     let peer = self.0.ensure(&slot, cleared, masker).await?;
                     if cleared.method() == Method::Discover {
                         return self.1.probe((&self.0, &slot, &peer), request).await;

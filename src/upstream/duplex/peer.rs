@@ -67,6 +67,8 @@ pub struct Supervision {
     /// Whether more than one client depends on it.
     pub shared: bool,
     pub masker: Masker,
+    /// Cancelled when the user whose token the server has takes it back.
+    pub disconnected: CancellationToken,
     /// Held until nothing of the server is left.
     pub running: OwnedSemaphorePermit,
 }
@@ -100,6 +102,7 @@ impl Peer {
                 cause = own.read(&mut output, &supervision) => lost(cause),
                 cause = own.hung(supervision.max_silence) => lost(cause),
                 () = own.idled(supervision.idle) => own.close("it was idle for too long"),
+                () = supervision.disconnected.cancelled() => own.close("its user disconnected it"),
                 () = own.ending.cancelled() => {}
             }
             if let Output::Child(child) = output {

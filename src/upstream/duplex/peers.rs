@@ -139,7 +139,7 @@ impl Peers {
         let running = self.running.clone().acquire_owned().await.map_err(|_| Failure::unsent(STOPPING))?;
         let (input, output) = match &self.server {
             Server::Program(program) => {
-                let (input, output) = stdio::spawn(program, &self.log, &self.spool, masker)?;
+                let (input, output) = stdio::spawn(&cleared.program(program), &self.log, &self.spool, masker)?;
                 (Input::Child(input), Output::Child(Box::new(output)))
             }
             Server::Sse(http) => {
@@ -159,6 +159,7 @@ impl Peers {
             max_silence: self.timeout.min(self.idle),
             shared: audience != Audience::Client,
             masker: masker.clone(),
+            disconnected: cleared.disconnected().unwrap_or_default(),
             running,
         };
         let peer = Peer::start(input, output, Routes::new(era, audience), permit, supervision);

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::principal::LISTER;
+
 /// A session within its key's share is safe from other keys until it has been unused this long.
 const ABANDONED: Duration = Duration::from_secs(60);
 
@@ -71,6 +73,9 @@ impl Shares {
             let is_over_its_share = count(peer.key) > count(key) + 1;
             let is_spare = !peer.has_session || peer.unused_for >= ABANDONED;
             match peer.activity {
+                // Fetching an endpoint's shared lists must never cost a caller a session that it uses.
+                Activity::Idle | Activity::Listening if peer.key == LISTER && !is_own => Some(0),
+                activity if key == LISTER => (activity == Activity::Idle && is_spare).then_some(0),
                 Activity::Idle if is_spare && (is_own || holds_more) => Some(0),
                 Activity::Idle if is_over_its_share => Some(1),
                 Activity::Listening if is_over_its_share => Some(2),
@@ -126,6 +131,14 @@ mod tests {
         assert_eq!(chosen("a", &[("b", Idle, 900), ("a", Idle, 1)]), Some(1));
         assert_eq!(chosen("a", &[("b", Idle, 900), ("a", Listening, 1)]), None);
         assert_eq!(chosen("a", &[("b", Listening, 9), ("b", Idle, 9), ("a", Listening, 1)]), None);
+    }
+
+    #[test]
+    fn the_session_for_shared_lists_gives_way_first_and_takes_only_a_spare_one() {
+        assert_eq!(chosen("b", &[("a", Idle, 1), (LISTER, Listening, 0)]), Some(1));
+        assert_eq!(chosen("b", &[(LISTER, Calling, 0)]), None);
+        assert_eq!(chosen(LISTER, &[("a", Idle, 1), ("a", Listening, 900), ("a", Calling, 900)]), None);
+        assert_eq!(chosen(LISTER, &[("a", Idle, 60)]), Some(0));
     }
 
     #[test]

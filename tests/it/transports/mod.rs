@@ -6,7 +6,7 @@ mod http2;
 pub mod line;
 mod matrix;
 pub mod network;
-mod old;
+pub mod old;
 #[cfg(unix)]
 pub mod puppet;
 mod sse;

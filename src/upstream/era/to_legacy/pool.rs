@@ -56,7 +56,7 @@ impl Pool {
     /// A hash of all that the server is told of the caller, and may fix for a session.
     fn variant(&self, sender: &Sender, envelope: &Envelope<'_>) -> u64 {
         let (cleared, mut hasher) = (sender.cleared(), self.hasher.build_hasher());
-        (&cleared.caller().key, envelope.meta.get(meta::CAPABILITIES), cleared.query()).hash(&mut hasher);
+        (cleared.holder(), envelope.meta.get(meta::CAPABILITIES), cleared.query()).hash(&mut hasher);
         if let Target::Remote(remote) = &cleared.request().upstream.target {
             for name in &remote.forward_headers {
                 cleared.request().headers.get_all(name).iter().for_each(|value| (name, value).hash(&mut hasher));

@@ -317,8 +317,10 @@ impl Session {
 
     /// The session's task, which ends it at the server too.
     async fn keep(self: Arc<Self>) {
+        let disconnected = self.sender.cleared().disconnected().unwrap_or_default();
         tokio::select! {
             () = self.ended.cancelled() => {}
+            () = disconnected.cancelled() => self.ended.cancel(),
             () = self.idle_out() => {}
             () = self.stand() => {}
         }
