@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 
 /// The person that the local command line and its console links count as.
 pub const OPERATOR: &str = "operator";
+/// The key under which an endpoint fetches the lists that many callers share.
+pub const LISTER: &str = "tidegate:lists";
 /// The plan of a caller who was given none.
 pub const DEFAULT_PLAN: &str = "default";
 

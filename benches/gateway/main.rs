@@ -57,7 +57,7 @@ fn main() -> Result<ExitCode> {
     let mut names: Vec<&str> = arguments.iter().map(String::as_str).collect();
     block_on(prepare())?;
     match names[..] {
-        ["fixture", place, ref ledger @ ..] => return serve_fixture(place, ledger.first()).map(|()| ExitCode::SUCCESS),
+        ["fixture", place, ref more @ ..] => return serve_fixture(place, more).map(|()| ExitCode::SUCCESS),
         [] => names.push("headline"),
         _ => {}
     }
@@ -90,15 +90,21 @@ async fn prepare() -> Result<()> {
     rig::limit_file_size(std::process::id(), None).await
 }
 
-/// The command line that runs this program as the fixture: on `stdio` or an address, then maybe a ledger's path.
+/// The command line that runs this program as the fixture: on `stdio` or an address, then maybe a ledger's path,
+/// and then maybe its only era.
 fn fixture_command(arguments: &[&str]) -> Result<Vec<String>> {
     let program = std::env::current_exe()?;
     let start = [program.to_str().context("this program's path is not UTF-8")?, "fixture"];
     Ok(start.iter().chain(arguments).map(|&word| word.to_owned()).collect())
 }
 
-fn serve_fixture(place: &str, ledger: Option<&&str>) -> Result<()> {
-    let fixture = Fixture::new(0, ledger.map(Path::new))?;
+fn serve_fixture(place: &str, more: &[&str]) -> Result<()> {
+    let fixture = Fixture::new(0, more.first().map(Path::new))?;
+    let fixture = match more.get(1) {
+        Some(&"legacy") => fixture.only(rig::Era::Legacy),
+        Some(&"modern") => fixture.only(rig::Era::Modern),
+        _ => fixture,
+    };
     match place {
         "stdio" => fixture.serve_stdio(),
         address => block_on(async { fixture.serve_http(listen(address.parse()?)?).await }),

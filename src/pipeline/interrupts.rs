@@ -100,8 +100,9 @@ impl<'a> Interrupts<'a> {
         self.ends_with_client |= self.on_disconnect == OnDisconnect::Default;
     }
 
+    /// The upstream may act on a cancellation before this request has been woken by it.
     pub fn was_cancelled(&self) -> bool {
-        self.cancelled
+        self.cancelled || self.cancellation().is_some_and(OpenRequest::is_cancelled)
     }
 
     /// `work` comes pinned, since pinning it here would keep a second copy in every open stream.

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
 use super::http::Connection;
-use super::{Reply, Shape, free_address, fresh_tag, payload};
+use super::{Era, Reply, Shape, free_address, fresh_tag, payload};
 
 /// The class of each tool is plain from its name and annotations.
 pub const READ: &str = "get_text";
@@ -26,6 +26,8 @@ pub struct Fixture {
     tools: Bytes,
     /// Gets a line `TOOL TAG` for each call, before the call is answered.
     ledger: Option<File>,
+    /// The one era that it speaks, if not both.
+    only: Option<Era>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +65,12 @@ impl Fixture {
         tools.extend((tools.len()..tool_count).map(|n| tool(&format!("get_report_{n}"), true, false)));
         let list = json!({"resultType": "complete", "ttlMs": 60_000, "cacheScope": "private", "tools": tools});
         let ledger = ledger.map(|path| File::options().create(true).append(true).open(path)).transpose()?;
-        Ok(Self { tools: format!("{list}}}").into(), ledger })
+        Ok(Self { tools: format!("{list}}}").into(), ledger, only: None })
+    }
+
+    /// Turns the other era away, so that the gateway must translate for its clients.
+    pub fn only(self, era: Era) -> Self {
+        Self { only: Some(era), ..self }
     }
 
     /// Serves on the current runtime until that ends.
@@ -101,6 +108,10 @@ impl Fixture {
                 connection.write(&b"HTTP/1.1 405 Method Not Allowed\r\ncontent-length: 0\r\n\r\n"[..]).await?;
                 continue;
             }
+            if self.only == Some(Era::Legacy) && head.get("mcp-protocol-version") == Some("2026-07-28") {
+                connection.write(&b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n"[..]).await?;
+                continue;
+            }
             let request: Request = serde_json::from_slice(&body)?;
             if request.method == "subscriptions/listen" {
                 connection.write(STREAM.as_bytes().chain(&b"8\r\n: open\n\n\r\n"[..])).await?;
@@ -112,7 +123,8 @@ impl Fixture {
             };
             let (length, reply) = (opening.len() + rest.len(), request.params.arguments.reply);
             let (start, mut end) = if reply == Reply::Json {
-                let session = (request.method == "initialize").then(|| format!("mcp-session-id: {}\r\n", fresh_tag()));
+                let session = (request.method == "initialize" && self.only != Some(Era::Modern))
+                    .then(|| format!("mcp-session-id: {}\r\n", fresh_tag()));
                 let fields = format_args!("content-length: {length}\r\n{}", session.unwrap_or_default());
                 (format!("HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n{fields}\r\n{opening}"), "")
             } else {
@@ -129,17 +141,29 @@ impl Fixture {
     /// A response in two parts, so that the large one is never copied. A notification gets none.
     fn respond(&self, request: &Request) -> Result<Option<(String, Bytes)>> {
         let Some(id) = request.id else { return Ok(None) };
+        if let ("initialize", Some(Era::Modern)) | ("server/discover", Some(Era::Legacy)) = (request.method, self.only)
+        {
+            let error = r#"{"code":-32601,"message":"Method not found"}}"#;
+            return Ok(Some((format!(r#"{{"jsonrpc":"2.0","id":{id},"error":"#), error.into())));
+        }
         let rest = match request.method {
             "tools/call" => {
                 let Arguments { tag, bytes, shape, .. } = request.params.arguments;
                 if let Some(mut ledger) = self.ledger.as_ref() {
                     ledger.write_all(format!("{} {tag}\n", request.params.name).as_bytes())?;
                 }
-                return Ok(Some((payload::opening(id, tag), payload::rest(shape, bytes))));
+                let mut opening = payload::opening(id, tag);
+                if self.only == Some(Era::Legacy) {
+                    opening = opening.replacen(r#""resultType":"complete","#, "", 1);
+                }
+                return Ok(Some((opening, payload::rest(shape, bytes))));
             }
             "tools/list" => self.tools.clone(),
             "initialize" => {
                 r#"{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"fixture","version":"1"}}}"#.into()
+            }
+            "server/discover" => {
+                r#"{"resultType":"complete","supportedVersions":["2026-07-28"],"capabilities":{"tools":{}},"ttlMs":0,"cacheScope":"private"}}"#.into()
             }
             _ => r#"{"resultType":"complete"}}"#.into(),
         };

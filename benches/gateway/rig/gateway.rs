@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -22,6 +23,8 @@ pub struct Gateway {
     pub address: SocketAddr,
     pub admin: SocketAddr,
     folder: TempDir,
+    /// Whether the caller reads the standard output and error of the process.
+    is_piped: bool,
 }
 
 impl Gateway {
@@ -44,7 +47,9 @@ impl Gateway {
         })
     }
 
+    /// With `audit.stdout`, the caller must read the pipes of the process.
     pub async fn start(mut config: Value) -> Result<Self> {
+        let is_piped = config["audit"]["stdout"] == true;
         let (folder, address, admin) = (TempDir::new()?, free_address()?, free_address()?);
         (config["listen"], config["admin"]) = (json!(address), json!(admin));
         if !config["oauth"].is_null() {
@@ -53,13 +58,13 @@ impl Gateway {
         for name in ["tidegate.yaml", Self::SERVED] {
             fs::write(folder.path().join(name), format!("{config:#}"))?;
         }
-        Ok(Self { process: serve(folder.path(), address).await?, address, admin, folder })
+        Ok(Self { process: serve(folder.path(), address, is_piped).await?, address, admin, folder, is_piped })
     }
 
     /// Kills the gateway without warning, and starts another on the same state.
     pub async fn crash(&mut self) -> Result<()> {
         self.process.child.kill().await?;
-        self.process = serve(self.folder.path(), self.address).await?;
+        self.process = serve(self.folder.path(), self.address, self.is_piped).await?;
         Ok(())
     }
 
@@ -92,12 +97,15 @@ fn at_home(command: &mut Command, folder: &Path) {
     command.env("FIXTURE_TOKEN", "c7Hq2LmZ9xT4vB8nR1sK6wYd3FgJ5pAe");
 }
 
-async fn serve(folder: &Path, address: SocketAddr) -> Result<Process> {
+async fn serve(folder: &Path, address: SocketAddr, is_piped: bool) -> Result<Process> {
     let log = folder.join("stderr");
     // With SIGXFSZ ignored, a file size limit makes writes fail as a full disk does.
     let mut command = Process::on_proxy_core("sh");
     command.args(["-c", r#"trap '' XFSZ; exec "$0" serve -c "$1""#]).arg(binary()).arg(Gateway::SERVED);
     at_home(command.stderr(File::create(&log)?), folder);
+    if is_piped {
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    }
     let process = Process::spawn(&mut command)?.listening(address).await;
     process.with_context(|| fs::read_to_string(log).unwrap_or_default())
 }
