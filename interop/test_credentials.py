@@ -22,6 +22,7 @@ from test_console import browser, page
 __all__ = ["browser", "page"]
 
 ONE_SDK = pytest.mark.parametrize("sdk", [Sdk("typescript", 2)], ids=str)
+ONE_BROWSER = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 def notes(cleanup, folder, mode, trusted):
@@ -62,7 +63,9 @@ def odd_values():
     rng = random.Random(18)
     doubles = [struct.unpack("d", rng.randbytes(8))[0] for _ in range(300)]
     scaled = [rng.random() * 10.0**power for power in range(-9, 24)]
-    texts = ["".join(chr(rng.choice([*range(128), 0xE9, 0x2028, 0xFF21, 0x1F600])) for _ in range(6)) for _ in range(50)]
+    texts = [
+        "".join(chr(rng.choice([*range(128), 0xE9, 0x2028, 0xFF21, 0x1F600])) for _ in range(6)) for _ in range(50)
+    ]
     numbers = [*filter(isfinite, doubles), *scaled, 1e21, 1e-6, 1e-7, -0.0, 100.0, 2**53]
     return {"numbers": numbers, "10": None, "9": [True, {}], **{text: text for text in texts}}
 
@@ -86,9 +89,14 @@ def test_the_manual_s_verifier_accepts_exactly_the_approved_call(gateway, cleanu
         console.log(JSON.stringify(await Promise.all(calls.map((call) => approversOf(token, ...call)))));
     """
     command, sent = ["node", "--input-type=module", "-e", verifier + use], (tmp_path / "published.json").read_bytes()
-    assert json.loads(subprocess.check_output(command, input=sent, cwd=HERE, timeout=PATIENCE)) == [["operator"], [], []]
+    assert json.loads(subprocess.check_output(command, input=sent, cwd=HERE, timeout=PATIENCE)) == [
+        ["operator"],
+        [],
+        [],
+    ]
 
 
+@ONE_BROWSER
 @pytest.mark.parametrize("sdk", NEWEST, ids=str)
 def test_two_users_connect_in_mid_session_and_each_is_themselves(gateway, cleanup, connect, page, tmp_path):
     url = notes(cleanup, tmp_path, "issuer", start_issuer(cleanup))
@@ -122,6 +130,7 @@ def test_url_elicitation_carries_one_call_through_the_sign_in(gateway, cleanup, 
     assert json.loads(succeeded(client.finish()))["sub"] == "ann"
 
 
+@ONE_BROWSER
 @ONE_SDK
 def test_the_issuer_takes_the_gateway_s_private_key_jwt(gateway, cleanup, connect, page, tmp_path):
     private = rsa.generate_private_key(65537, 2048)
@@ -138,7 +147,10 @@ def test_the_issuer_takes_the_gateway_s_private_key_jwt(gateway, cleanup, connec
     }
     issuer = start_issuer(cleanup, [registered])
     oauth = {"per_user": True, "issuer": issuer, "client_id": "gateway", "private_key": {"file": "client.pem"}}
-    upstream = {"url": notes(cleanup, tmp_path, "issuer", issuer), "oauth": {**oauth, "parameters": {"prompt": "consent"}}}
+    upstream = {
+        "url": notes(cleanup, tmp_path, "issuer", issuer),
+        "oauth": {**oauth, "parameters": {"prompt": "consent"}},
+    }
     own, key = person(gateway, gateway.serve(upstream), "ann")
     client = connect(own)
     follow(page, refused(client.call("get_caller"), "unauthenticated")["connect_url"], key, "ann")

@@ -146,7 +146,9 @@ impl Http {
         jar: &Arc<Jar>,
         masker: &Masker,
     ) -> Result<Reply, Failure> {
-        let (path, jar, personal) = (endpoint.clone(), Some(jar.clone()), self.personal.as_deref());
+        let latest = self.personal.as_ref().map(Personal::latest);
+        let (path, jar, personal) = (endpoint.clone(), Some(jar.clone()), latest.as_deref());
+        let masker = personal.map_or(masker, |personal| &personal.masker);
         let request = |path| request(http::Method::POST, path, &self.headers, passed, message.clone());
         self.exchange(&mut Exchange { purpose: Purpose::Post, idempotent: false, path, jar, masker, personal }, request)
             .await

@@ -1,9 +1,11 @@
 //! What goes upstream for one caller alone: who they are, and their own credential.
 
-use std::sync::Arc;
+use std::convert::Infallible;
+use std::sync::{Arc, Weak};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use http::{HeaderMap, HeaderValue, header};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use quick_cache::sync::Cache;
 use serde_json::Value;
@@ -32,12 +34,16 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'|');
 
+/// The [`Personal`] that a holder's last request to an upstream had.
+type Latest = Arc<Mutex<Weak<Personal>>>;
+
 /// Makes and keeps each caller's [`Personal`].
 #[derive(Clone)]
 pub struct Personals {
     pub keys: IdentityKeys,
     pub vault: Vault,
     cache: Arc<Cache<String, Arc<Personal>>>,
+    latest: Arc<Cache<([u8; 32], String), Latest>>,
 }
 
 pub struct Personal {
@@ -55,6 +61,7 @@ pub struct Personal {
     assertion: Option<Assertion>,
     /// A reload replaces it, and with it all of this.
     upstream: Arc<Upstream>,
+    latest: Latest,
 }
 
 /// Whom a [`Personal`] is for.
@@ -69,7 +76,7 @@ pub struct Sender<'a> {
 
 impl Personals {
     pub fn new(keys: IdentityKeys, vault: Vault) -> Self {
-        Self { keys, vault, cache: Arc::new(Cache::new(MAX_CALLERS)) }
+        Self { keys, vault, cache: Arc::new(Cache::new(MAX_CALLERS)), latest: Arc::new(Cache::new(MAX_CALLERS)) }
     }
 
     pub async fn get(&self, sender: Sender<'_>, settings: &PerCaller) -> Result<Arc<Personal>, Failure> {
@@ -82,7 +89,9 @@ impl Personals {
         let id = row_id(&[&sender.upstream.place, viewer.as_bytes(), token.unwrap_or_default().as_bytes()]);
         self.cache.remove_if(&id, |known| !Arc::ptr_eq(&known.upstream, sender.upstream));
         let making = async { Box::pin(self.make(&sender, settings, (holder, viewer), token)).await.map(Arc::new) };
-        self.cache.get_or_insert_async(&id, making).await
+        let personal = self.cache.get_or_insert_async(&id, making).await?;
+        *personal.latest.lock() = Arc::downgrade(&personal);
+        Ok(personal)
     }
 
     async fn make(
@@ -131,7 +140,9 @@ impl Personals {
             };
         }
         let (connection, upstream) = (sender.connection.clone(), sender.upstream.clone());
-        Ok(Personal { masker, holder, viewer, connection, credential, env, headers, assertion, upstream })
+        let new = || Ok::<_, Infallible>(Latest::default());
+        let Ok(latest) = self.latest.get_or_insert_with(&(upstream.place, holder.clone()), new);
+        Ok(Personal { latest, masker, holder, viewer, connection, credential, env, headers, assertion, upstream })
     }
 
     async fn pasted(&self, connection: Option<&Connection>) -> Result<String, Failure> {
@@ -180,6 +191,11 @@ impl Personals {
 }
 
 impl Personal {
+    /// For a session that outlasts a reload or its caller's token: what the same holder's last request had.
+    pub(super) fn latest(self: &Arc<Self>) -> Arc<Self> {
+        self.latest.lock().upgrade().unwrap_or_else(|| self.clone())
+    }
+
     /// Adds the caller's headers to a request, in place of any of the same name. `headers` has an identity already
     /// only if the call was approved, since a caller's own is never passed on.
     pub(super) fn add_to(&self, headers: &mut HeaderMap, identity: Option<&HeaderValue>) {
