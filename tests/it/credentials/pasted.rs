@@ -86,3 +86,28 @@ async fn a_config_that_would_share_or_expose_a_users_token_is_refused() {
         assert!(said.contains(cause), "{said}");
     }
 }
+
+#[tokio::test]
+async fn an_http_sse_server_gets_the_users_token_and_identity_on_every_request() {
+    let old = crate::transports::old::OldServer::start("").await;
+    let settings = "transport: sse, identity: signed, headers: { X-Token: '${caller.personal_token}' }";
+    let yaml = format!("upstreams: {{ app: {{ url: '{}', {settings} }} }}", old.url);
+    let gateway = Gateway::with_config(&yaml).await;
+    let ann = user(&gateway, "a", "ann", Era::Legacy).await.initialized().await;
+    assert_eq!(paste(&ann, "anns-0123456789abcdef").await, 303);
+    assert_eq!(read(&ann).await.outcome(), "ok");
+
+    // The session outlasts a reload, and what is sent in it afterwards must still be masked.
+    gateway.reload(&format!("{yaml}\ncapture: true")).await;
+    let sent = old.headers.clone();
+    old.behind.on("read_note", move |seen| {
+        let identity = sent.lock().last().unwrap()["tidegate-identity"].to_str().unwrap().to_owned();
+        std::future::ready(seen.result(text_result(identity)))
+    });
+    assert_eq!(said(&read(&ann).await), "[REDACTED]");
+    assert_eq!(old.streams.lock().len(), 1);
+    let is_complete = |headers: &http::HeaderMap| {
+        headers["x-token"] == "anns-0123456789abcdef" && headers.contains_key("tidegate-identity")
+    };
+    assert!(old.headers.lock().iter().all(is_complete));
+}
