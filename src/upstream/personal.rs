@@ -209,8 +209,8 @@ impl Personal {
         self.assertion.as_ref().map(Assertion::header).transpose().map_err(Failure::unsent)
     }
 
-    pub(super) fn approved(&self, call_id: &str, approval: &Approval<'_>) -> Result<Option<HeaderValue>, Failure> {
-        self.assertion.as_ref().map(|it| it.approved(call_id, approval)).transpose().map_err(Failure::unsent)
+    pub(super) fn approved(&self, approval: &Approval) -> Result<Option<HeaderValue>, Failure> {
+        self.assertion.as_ref().map(|it| it.approved(approval)).transpose().map_err(Failure::unsent)
     }
 }
 

@@ -8,8 +8,10 @@ use std::collections::VecDeque;
 use http::HeaderValue;
 use jsonwebtoken::get_current_timestamp as now;
 use parking_lot::Mutex;
+use serde::Serialize;
 use serde_json::{Value, json};
 
+pub(super) use self::digest::of as arguments_digest;
 pub(crate) use self::keys::rotate;
 pub use self::keys::{IdentityKeys, KEYS_PATH};
 use crate::principal::Caller;
@@ -38,15 +40,17 @@ struct Fresh {
     issued: u64,
 }
 
-/// A call that people have approved.
-pub struct Approval<'a> {
-    pub id: &'a str,
-    pub approved_by: &'a [String],
-    pub method: &'a str,
+/// The claim that says who approved a call, and which.
+#[derive(Serialize)]
+pub struct Approval {
+    pub id: String,
+    /// The request's id in the log.
+    pub call_id: String,
+    pub approved_by: Vec<String>,
+    pub method: String,
     /// The tool or prompt, or the resource's URI.
-    pub name: &'a str,
-    /// As JSON text.
-    pub arguments: &'a str,
+    pub name: String,
+    pub arguments_sha256: String,
 }
 
 impl Assertion {
@@ -73,17 +77,10 @@ impl Assertion {
         Ok(header)
     }
 
-    /// A token for one request alone, whose id in the log is `call_id`.
-    pub fn approved(&self, call_id: &str, approval: &Approval<'_>) -> Result<HeaderValue, String> {
-        let mut claims = self.claims_at(now());
-        claims["jti"] = call_id.into();
-        claims["approval"] = json!({
-            "id": approval.id,
-            "approved_by": approval.approved_by,
-            "method": approval.method,
-            "name": approval.name,
-            "arguments_sha256": digest::of(approval.arguments),
-        });
+    /// A token for one request alone.
+    pub fn approved(&self, approval: &Approval) -> Result<HeaderValue, String> {
+        let mut claims = self.single_use_claims()?;
+        claims["approval"] = json!(approval);
         let token = self.keys.signing()?.sign(&claims)?;
         let header = sensitive(&token)?;
         let mut approved = self.approved.lock();
@@ -95,9 +92,13 @@ impl Assertion {
 
     /// A new token that is not for a header.
     pub fn token(&self) -> Result<String, String> {
+        self.keys.signing()?.sign(&self.single_use_claims()?)
+    }
+
+    fn single_use_claims(&self) -> Result<Value, String> {
         let mut claims = self.claims_at(now());
-        claims["jti"] = crate::store::random_id("").map_err(|error| error.to_string())?.into();
-        self.keys.signing()?.sign(&claims)
+        claims["jti"] = hex::encode(crate::store::random::<16>().map_err(|error| error.to_string())?).into();
+        Ok(claims)
     }
 
     fn claims_at(&self, issued: u64) -> Value {

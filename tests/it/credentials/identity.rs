@@ -67,11 +67,11 @@ async fn an_approved_call_carries_its_approvers_and_the_digest_of_its_arguments(
     let keys = published(&gateway).await;
     let claims = verify(&last_header(&upstream, "delete_note", "tidegate-identity"), &keys, &upstream.url).unwrap();
     let expected = json!({
-        "id": id, "approved_by": ["operator"], "method": "tools/call", "name": "delete_note",
+        "id": id, "call_id": claims["approval"]["call_id"], "approved_by": ["operator"], "method": "tools/call", "name": "delete_note",
         "arguments_sha256": hex::encode(Sha256::digest(canonical)),
     });
     assert_eq!(claims["approval"], expected);
-    assert!(gateway.ok(&["log", "--json"]).await.contains(claims["jti"].as_str().unwrap()));
+    assert!(gateway.ok(&["log", "--json"]).await.contains(claims["approval"]["call_id"].as_str().unwrap()));
     assert!(verify(&token_of(&ann, &upstream).await, &keys, &upstream.url).unwrap()["approval"].is_null());
 }
 
@@ -148,4 +148,27 @@ async fn a_config_that_would_let_callers_name_themselves_is_refused() {
         let said = complaint(&format!("upstreams: {{ app: {{ url: 'http://127.0.0.1:1/mcp', {settings} }} }}")).await;
         assert!(said.contains(cause), "{said}");
     }
+}
+
+#[tokio::test]
+async fn each_translated_round_of_an_approved_call_has_a_token_of_its_own() {
+    let upstream = Upstream::start().await;
+    upstream.on("initialize", async |_| http::StatusCode::BAD_REQUEST);
+    upstream.on("delete_note", async |seen| match seen.json["params"]["requestState"].is_null() {
+        true => seen.result(json!({ "resultType": "input_required", "requestState": "again" })),
+        false => seen.result(text_result("deleted")),
+    });
+    let gateway = Gateway::start(&upstream, &format!("{SIGNED}\n    transport: http")).await;
+    let client = gateway.client(Era::Legacy).initialized().await;
+    let held = tokio::spawn(async move { client.call("delete_note", json!({})).await });
+    gateway.ok(&["approvals", "approve", &gateway.pending().await]).await;
+    assert_eq!(held.await.unwrap().text(), "deleted");
+
+    let keys = published(&gateway).await;
+    let claims_of = |seen: &crate::harness::Seen| {
+        verify(seen.headers["tidegate-identity"].to_str().unwrap(), &keys, &upstream.url).unwrap()
+    };
+    let rounds: Vec<_> = upstream.seen("delete_note").iter().map(claims_of).collect();
+    assert!(rounds[0]["approval"].is_object() && rounds[0]["approval"] == rounds[1]["approval"], "{rounds:?}");
+    assert_ne!(rounds[0]["jti"], rounds[1]["jti"]);
 }
