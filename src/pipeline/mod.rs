@@ -160,7 +160,7 @@ impl Pipeline {
             let wait = match self.stages(&mut admitted, gathered, client).await {
                 Ok(ending) => return Ok(ending),
                 Err(Halt::Ended(ending)) => return Ok(*ending),
-                Err(Halt::Refused(Refusal::Upstream(failure))) if failure.is_users => {
+                Err(Halt::Refused(Refusal::Upstream(failure))) if failure.is_users && !failure.may_have_run => {
                     return Box::pin(self.connector.stand_in.answer(admitted.call, failure, client)).await;
                 }
                 Err(Halt::Refused(refusal)) => return Err(refusal),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::failure::Failure;
-use super::identity::Approval;
+use super::identity::{Approval, arguments_digest};
 use super::personal::Personal;
 use crate::audit::Receipt;
 use crate::auth::Identity;
@@ -65,8 +65,13 @@ impl Request {
 pub struct Cleared {
     request: Arc<Request>,
     read_only: bool,
-    /// The signed identity of a call that people have approved.
-    approved: Option<Box<(HeaderName, HeaderValue)>>,
+    approved: Option<Arc<Approved>>,
+}
+
+/// The signed identity of a call that people have approved.
+struct Approved {
+    approval: Arc<Approval>,
+    header: (HeaderName, HeaderValue),
 }
 
 impl Cleared {
@@ -93,11 +98,10 @@ impl Cleared {
     ) -> Self {
         let request = Request { method, era, session, ..self.request.with_parts(message, headers) };
         let is_same = method == self.request.method;
-        Self {
-            request: Arc::new(request),
-            read_only: self.read_only && is_same,
-            approved: self.approved.clone().filter(|_| is_same),
-        }
+        // Each round gets its own token, since it may come minutes later and servers refuse one that they have seen.
+        let approved = self.approved.as_ref().filter(|_| is_same);
+        let approved = approved.and_then(|earlier| self.sign(earlier.approval.clone()).ok().flatten());
+        Self { request: Arc::new(request), read_only: self.read_only && is_same, approved }
     }
 
     /// For a translation that outlasts the caller's future.
@@ -111,12 +115,24 @@ impl Cleared {
 
     /// Tells an upstream with `identity: signed` who approved this request, whose id in the log is `call_id`.
     pub(crate) fn approved_by(mut self, call_id: &str, id: &str, approved_by: &[String]) -> Result<Self, Failure> {
-        if let (Some(personal), Some(message)) = (&self.request.personal, &self.request.message) {
-            let (method, name) = (message.method_name(), message.subject().unwrap_or_default());
-            let approval = Approval { id, approved_by, method, name, arguments: self.request.arguments() };
-            self.approved = personal.approved(call_id, &approval)?.map(|value| Box::new((IDENTITY_HEADER, value)));
+        if let (Some(_), Some(message)) = (&self.request.personal, &self.request.message) {
+            let approval = Approval {
+                id: id.to_owned(),
+                call_id: call_id.to_owned(),
+                approved_by: approved_by.to_vec(),
+                method: message.method_name().to_owned(),
+                name: message.subject().unwrap_or_default().to_owned(),
+                arguments_sha256: arguments_digest(self.request.arguments()),
+            };
+            self.approved = self.sign(Arc::new(approval))?;
         }
         Ok(self)
+    }
+
+    fn sign(&self, approval: Arc<Approval>) -> Result<Option<Arc<Approved>>, Failure> {
+        let Some(personal) = self.personal() else { return Ok(None) };
+        let value = personal.approved(&approval)?;
+        Ok(value.map(|value| Arc::new(Approved { approval, header: (IDENTITY_HEADER, value) })))
     }
 
     pub fn personal(&self) -> Option<&Arc<Personal>> {
@@ -201,6 +217,6 @@ impl Cleared {
         let passed = self.request.headers.iter().filter(|(name, _)| {
             name.as_str().starts_with("mcp-") || FORWARDED.contains(&name.as_str()) || configured.contains(name)
         });
-        passed.chain(self.approved.iter().map(|approved| (&approved.0, &approved.1)))
+        passed.chain(self.approved.iter().map(|approved| (&approved.header.0, &approved.header.1)))
     }
 }
