@@ -286,10 +286,14 @@ def test_over_https_with_a_host_name_paths_are_plain_and_a_decision_works(gatewa
     endpoint = gateway.serve(studio, approvals=NO_HOLD)
     call(endpoint, "publish_video", video=video)
     gateway.stop()
-    make = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={HOST} -keyout key -out cert"
+    make = (
+        f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={HOST} -keyout key -out cert"
+    )
     subprocess.run(make.split(), cwd=gateway.folder, check=True, capture_output=True)
     url, file = f"https://{HOST}:{gateway.admin_port}", gateway.folder / "tidegate.yaml"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"admin_url": url, "tls": {"cert": "cert", "key": "key"}}))
+    file.write_text(
+        json.dumps(json.loads(file.read_text()) | {"admin_url": url, "tls": {"cert": "cert", "key": "key"}})
+    )
     with listening([TIDEGATE, "serve"], gateway.admin_port, cwd=gateway.folder, env=gateway.env):
         path = f"/approvals/{gateway.pending()['id']}"
         sign_in(page, gateway, path, at=url)

@@ -98,6 +98,7 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         client.0.0.log_page(&client.0.1, &filter, None).await.map(Json)
     };
     let call = async |client: Known, Path(id): Id| client.0.0.call(&client.0.1, &id).await.map(Json);
+    let upstreams = async |client: Known| Json(json!({ "upstreams": client.0.0.upstreams(&client.0.1) }));
     Router::new()
         .route("/approvals", get(approvals))
         .route("/approvals/{id}", get(approval))
@@ -110,6 +111,7 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .route("/freezes", list(Action::ListFreezes))
         .route("/freeze", with(freeze))
         .route("/unfreeze", with(|body| Ok(Action::Unfreeze { scope: read(body)? })))
+        .route("/upstreams", get(upstreams))
         .route("/tools", get(tools))
         .route("/tools/accept", with(accept))
         .route("/keys", list(Action::ListKeys).merge(with(|body| read(body).map(Action::CreateKey))))

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use crate::analysis::report::{Group, Percentiles, Spread, counted, millis, number};
-use crate::audit::{Entry, REFUSALS_COUNTED};
-use crate::mcp::Outcome;
+use super::show;
+use crate::analysis::report::{self, Group, Percentiles, Spread, counted, millis, number};
+use crate::audit::Entry;
 use crate::units::Time;
-use crate::wire::json;
 
 const SLOTS: usize = 60;
 
@@ -20,38 +19,10 @@ pub struct Traffic {
     pub counted: u64,
 }
 
-#[derive(Clone, Copy)]
-pub enum Ending {
-    Ok,
-    Failed,
-    Refused,
-    /// Still running, or cancelled by its caller.
-    Open,
-}
-
-impl Ending {
-    /// Each with its name and tone, in the order that they are stacked.
-    const ALL: [(Self, &str, &str); 4] = [
-        (Self::Ok, "ok", "good"),
-        (Self::Failed, "failed", "bad"),
-        (Self::Refused, "refused", "warn"),
-        (Self::Open, "running or cancelled", "plain"),
-    ];
-
-    fn of(outcome: Outcome) -> Self {
-        match Group::of(outcome) {
-            _ if matches!(outcome, Outcome::Unknown | Outcome::Cancelled) => Self::Open,
-            Group::Ok => Self::Ok,
-            Group::Failed => Self::Failed,
-            _ => Self::Refused,
-        }
-    }
-}
-
 #[derive(Default)]
 pub struct Tally {
-    /// By [`Ending`].
-    calls: [u64; 4],
+    /// By [`Group`].
+    calls: [u64; Group::ALL.len()],
     micros: Spread,
 }
 
@@ -71,8 +42,8 @@ pub struct Bar {
 }
 
 impl Tally {
-    fn add(&mut self, ending: Ending, calls: u64, millis: Option<f64>) {
-        self.calls[ending as usize] += calls;
+    fn add(&mut self, group: Group, calls: u64, millis: Option<f64>) {
+        self.calls[group as usize] += calls;
         millis.into_iter().for_each(|millis| self.micros.add((millis * 1000.0) as u64));
     }
 
@@ -80,8 +51,8 @@ impl Tally {
         self.calls.iter().sum()
     }
 
-    pub fn of(&self, ending: Ending) -> String {
-        number(self.calls[ending as usize])
+    pub fn of(&self, group: Group) -> String {
+        number(self.calls[group as usize])
     }
 
     pub fn median(&self) -> String {
@@ -100,23 +71,18 @@ impl Traffic {
     }
 
     pub fn add(&mut self, entry: &Entry) {
-        let (ending, calls, millis) = match entry {
-            Entry::Call(call) if call.method == "tools/call" => {
-                // The upstream's own time, so that a wait for a person is not latency. A call that timed out has none.
-                let waited =
-                    call.duration_ms.filter(|_| call.outcome == Outcome::UpstreamFailed && call.approval_id.is_none());
-                (Ending::of(call.outcome), 1, call.upstream_ms.or(waited))
-            }
-            Entry::Event(event) if event.event == REFUSALS_COUNTED => {
-                let count = json::at(event.details.get(), &["count"]).and_then(|count| count.parse().ok()).unwrap_or(0);
+        let (group, calls, millis) = match entry {
+            Entry::Call(call) if !report::is_tool_call(call) => return,
+            Entry::Call(call) => (Group::of(call.outcome), 1, report::latency_ms(call)),
+            Entry::Event(event) => {
+                let count = report::counted_refusals(event);
                 self.counted += count;
-                (Ending::Refused, count, None)
+                (Group::Refused, count, None)
             }
-            _ => return,
         };
         let slot = (entry.time() - self.from).to_std().unwrap_or_default().div_duration_f64(self.slot) as usize;
-        self.slots[slot.min(SLOTS - 1)].add(ending, calls, millis);
-        self.total.add(ending, calls, millis);
+        self.slots[slot.min(SLOTS - 1)].add(group, calls, millis);
+        self.total.add(group, calls, millis);
     }
 
     /// The times at the start, the middle and the end of the axis.
@@ -127,11 +93,11 @@ impl Traffic {
     pub fn outcomes(&self) -> Chart {
         let top = round_up(self.slots.iter().map(Tally::count).max().unwrap_or(0) as f64);
         let bars = self.stack(top, |slot| {
-            let part = |(ending, name, tone): (Ending, _, _)| {
-                let calls = slot.calls[ending as usize];
-                (calls as f64, tone, format!("{} {name}", counted(calls, "call")))
+            let part = |group: Group| {
+                let calls = slot.calls[group as usize];
+                (calls as f64, show::group_tone(group), format!("{} {}", counted(calls, "call"), group.words()))
             };
-            Ending::ALL.map(part).into()
+            Group::ALL.map(part).into()
         });
         Chart { top: number(top as u64), bars }
     }

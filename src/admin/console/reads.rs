@@ -1,4 +1,4 @@
-//! What pages and the API read beside actions: the audit log, and single approvals and their counts.
+//! What pages and the API read beside actions: the audit log, single approvals and their counts, and upstreams' health.
 //!
 //! Each function takes who is asking and leaves out what they may not see. No other file of the console opens the log
 //! or the approvals, so a page can't forget to narrow its reads.
@@ -21,6 +21,7 @@ use crate::approval::{self, Shown};
 use crate::audit::{Entry, Log, Query, Row};
 use crate::principal::Who;
 use crate::units::Time;
+use crate::upstream::Health;
 
 const TURN_WITHIN: Duration = Duration::from_secs(10);
 /// How long a page searches the log before it shows what it has found, and how far back it has come.
@@ -41,6 +42,15 @@ pub struct Page {
     /// Whether the time for searching ran out before the page was full.
     #[serde(skip)]
     pub is_short: bool,
+}
+
+#[derive(Serialize)]
+pub struct UpstreamStatus {
+    pub name: String,
+    /// The paths that serve it, its own first.
+    pub endpoints: Vec<String>,
+    #[serde(flatten)]
+    pub health: Health,
 }
 
 impl SeenLog {
@@ -138,6 +148,16 @@ impl Console {
         let query = Query { since: Some(chrono::Utc::now() - span), ..Query::default() }.seen_by(who);
         let build = move || Report::build(&recording, &query, report::SLOW, |_| ());
         self.reports.get(format!("{span:?} {:?}", who.view), build).await
+    }
+
+    pub(super) fn upstreams(&self, who: &Who) -> Vec<UpstreamStatus> {
+        let config = self.gateway.config();
+        let status = |name: &String| {
+            let merging = config.endpoints.values().filter(|endpoint| endpoint.upstream(name).is_some());
+            let endpoints = [format!("/mcp/{name}")].into_iter().chain(merging.map(|it| it.path())).collect();
+            UpstreamStatus { name: name.clone(), endpoints, health: self.gateway.services().health.of(name) }
+        };
+        config.upstreams.keys().filter(|name| who.view.has_upstream(name)).map(status).collect()
     }
 
     pub(super) async fn count_approvals(&self, who: &Who, filter: approval::Filter) -> Result<u64> {

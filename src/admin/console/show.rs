@@ -46,11 +46,15 @@ pub fn left(end: &Time) -> String {
 }
 
 pub fn tone(outcome: impl Borrow<Outcome>) -> &'static str {
-    match Group::of(*outcome.borrow()) {
-        _ if matches!(outcome.borrow(), Outcome::Unknown | Outcome::Cancelled) => "plain",
+    group_tone(Group::of(*outcome.borrow()))
+}
+
+pub fn group_tone(group: Group) -> &'static str {
+    match group {
         Group::Ok => "good",
         Group::Failed => "bad",
-        _ => "warn",
+        Group::Refused => "warn",
+        Group::Open => "plain",
     }
 }
 
@@ -122,15 +126,20 @@ pub fn approval_of(event: &Event) -> Option<Cow<'_, str>> {
 pub fn details(json: &str) -> String {
     let members = json::Members::of(json).unwrap_or_default();
     let said = members.iter().filter(|(_, value)| !["null", "false", "[]", "{}", "\"\""].contains(value));
-    let words = |(name, value): (&str, &str)| {
-        let value = match json::string(value) {
-            Some(text) => text.into_owned(),
-            None if value.starts_with('{') => format!("({})", details(value)),
-            None => value.to_owned(),
-        };
-        format!("{}: {}", name.replace('_', " "), text::clip(&value, 400))
-    };
+    let words =
+        |(name, value): (&str, &str)| format!("{}: {}", name.replace('_', " "), text::clip(&detail(value), 400));
     said.map(words).collect::<Vec<_>>().join(" · ")
+}
+
+fn detail(json: &str) -> String {
+    if let Some(text) = json::string(json) {
+        return text.parse::<Time>().map_or(text.into_owned(), |time| time.format("%b %-d %Y %H:%M UTC").to_string());
+    }
+    match json::items(json) {
+        Some(items) => items.into_iter().map(detail).collect::<Vec<_>>().join(", "),
+        None if json.starts_with('{') => format!("({})", details(json)),
+        None => json.to_owned(),
+    }
 }
 
 /// One of our messages as HTML, with what it has in backticks as code.

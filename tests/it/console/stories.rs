@@ -120,3 +120,36 @@ async fn a_budget_is_shown_with_the_limit_in_force_and_goes_with_its_rule() {
     gateway.reload(&Gateway::config_for(&upstream, &RULES.replace("drafts", "notes"))).await;
     browser.get("/overview").await.shows(&["Nothing has been spent"]);
 }
+
+#[tokio::test]
+async fn an_upstreams_health_and_last_error_are_on_a_page_and_in_the_api() {
+    let upstream = Upstream::start().await;
+    // It accepts no connection, and no other test can take its port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let (up, down) = (&upstream.url, closed.local_addr().unwrap());
+    let upstreams = format!(
+        "upstreams: {{ app: {{ url: '{up}' }}, gone: {{ url: 'http://{down}/mcp' }}, idle: {{ url: '{up}' }} }}"
+    );
+    let gateway = Gateway::with_config(&upstreams).await;
+    for name in ["app", "gone"] {
+        Client::new(&format!("{}/{name}", gateway.url), &gateway.key, Era::Modern).call("read_note", json!({})).await;
+    }
+    let key = gateway.create_key(&["bo", "--role", "approver"]).await;
+    let (_, reply) = api(&gateway, &key, "upstreams", None).await;
+    let [app, gone, idle] = [0, 1, 2].map(|index| &reply["upstreams"][index]);
+    assert_eq!(json!([app["state"], gone["state"], idle["state"]]), json!(["up", "down", "unknown"]));
+    assert_eq!(json!([app["endpoints"], app["last_error"]]), json!([["/mcp/app", "/mcp"], null]));
+    assert!(gone["last_error"]["cause"].as_str().unwrap().contains("refused"), "{gone}");
+    Browser::admin(&gateway).await.get("/upstreams").await.shows(&[">up<", ">down<", "refused", "not called yet"]);
+}
+
+#[tokio::test]
+async fn an_approved_call_that_failed_is_shown_as_failed() {
+    let (upstream, gateway) = start("").await;
+    upstream.on("delete_note", async |seen| seen.error(-32000, "no such note"));
+    let ((held, id), browser) = (hold_any(&gateway).await, Browser::admin(&gateway).await);
+    browser.approve(&id).await;
+    held.finish().await;
+    browser.wait_for(&format!("/approvals/{id}"), &["notice bad", "Its outcome: protocol_error"]).await;
+}

@@ -14,6 +14,7 @@ use crate::admin::console::arguments::Arguments;
 use crate::admin::console::problem::Result;
 use crate::admin::console::reads::{SEARCH_FOR, SeenLog};
 use crate::admin::console::show;
+use crate::analysis::explain;
 use crate::audit::{Entry, Note, Query, Row};
 use crate::catalog::Tool;
 use crate::config::Config;
@@ -82,8 +83,8 @@ fn why(call: &Row, config: &Config, pin: Option<Pin>) -> Vec<String> {
         }
     }
     if let (Some(class), Some(name), "tools/call") = (call.class, &call.tool, call.method.as_str()) {
-        let tool = pin.and_then(|pin| Tool::parse(&pin.definition));
-        let (present, reason) = config.policy.class_of(&call.upstream, name, tool.as_ref());
+        let tool = pin.as_ref().and_then(|pin| Tool::parse(&pin.definition));
+        let (present, reason) = explain::class_of(&config.policy, &call.upstream, name, tool.as_ref(), pin.as_ref());
         let own = call.notes.iter().find_map(|note| match note {
             Note::Class { tool_class, reason } => Some(format!("Its tool was {tool_class}, but {reason}.")),
             _ => None,

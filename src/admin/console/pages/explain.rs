@@ -73,7 +73,7 @@ async fn answer(visit: &Visit, asked: &Asked, call: Option<Row>) -> Result<Answe
     let pin = tool(ask!(visit, Action::ListTools { upstream: None }, Tools), asked.tool.trim())?;
     let mut caller = match (call, filled(&asked.caller)) {
         (Some(call), _) => call.caller(),
-        (None, Some(name)) => caller(visit, name, Upstream::name_in(&pin.upstream)).await?,
+        (None, Some(name)) => caller(visit, name).await?,
         (None, None) => Caller::agent("agent"),
     };
     caller.groups.extend(listed(&asked.groups));
@@ -117,19 +117,21 @@ fn tool(mut pins: Vec<Pin>, wanted: &str) -> Result<Pin> {
     }
 }
 
-/// A key as it is now, or else a person or a token as of their last call.
-async fn caller(visit: &Visit, name: String, upstream: &str) -> Result<Caller> {
-    let holder = visit.console.gateway.services().keys.named(&name).map(|(holder, _)| holder.caller.clone());
-    if let Some(caller) = holder.filter(|caller| visit.who.sees(upstream, &caller.groups)) {
-        return Ok(caller);
+/// A key as it is now, or else a key or a person as of their last call. Someone with a limited view may ask only about
+/// callers whose calls they see.
+async fn caller(visit: &Visit, name: String) -> Result<Caller> {
+    if let Some((holder, _)) = visit.console.gateway.services().keys.named(&name)
+        && !visit.who.view.is_limited()
+    {
+        return Ok(holder.caller.clone());
     }
-    // No key's name has a colon.
-    let (key, owner) = if name.contains(':') { (Some(name.clone()), None) } else { (None, Some(name.clone())) };
-    let last =
-        visit.console.newest_call(&visit.who, audit::Query { key, owner, ..Default::default() }, Some(SEARCH_FOR));
-    let unknown =
-        || format!("no key is named `{name}`, and nobody of that name has called lately. Give groups instead");
-    last.await?.map(|call| call.caller()).ok_or_else(|| Problem::missing(unknown()))
+    for (key, owner) in [(Some(name.clone()), None), (None, Some(name.clone()))] {
+        let query = audit::Query { key, owner, ..Default::default() };
+        if let Some(call) = visit.console.newest_call(&visit.who, query, Some(SEARCH_FOR)).await? {
+            return Ok(call.caller());
+        }
+    }
+    Err(Problem::missing(format!("no key or person named `{name}` has called lately; give their groups instead")))
 }
 
 impl Asked {

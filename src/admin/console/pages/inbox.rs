@@ -106,6 +106,9 @@ pub async fn approval(
         return Ok(Redirect::to(&story).into_response());
     }
     let card = card::whole(&visit, *ask!(visit, Action::ShowApproval { id }, Approval)).await?;
+    // The call's outcome reaches the log a little later, with no signal. A page with no version is always drawn again.
+    let version =
+        if card.shown.approval.state == State::Done && card.outcome.is_none() { String::new() } else { version };
     let frame = visit.frame("Inbox").await?;
     draw(move || ApprovalPage { frame, version, card }).await
 }

@@ -14,10 +14,10 @@ use super::budgets::Gauge;
 use super::visit::{Frame, Visit, ask, draw, filled};
 use crate::admin::action::Action;
 use crate::admin::console::background::Built;
-use crate::admin::console::chart::{Ending, Traffic};
+use crate::admin::console::chart::Traffic;
 use crate::admin::console::problem::{Problem, Result};
 use crate::admin::console::show;
-use crate::analysis::report::{self, Report};
+use crate::analysis::report::{self, Group, Report};
 use crate::limit::Scope;
 use crate::store::Forecast;
 

@@ -12,6 +12,7 @@ use crate::admin::action::Action;
 use crate::admin::console::arguments::Arguments;
 use crate::admin::console::problem::Result;
 use crate::admin::console::show;
+use crate::analysis::explain;
 use crate::catalog::{self, Class, Tool};
 use crate::config::{Config, Upstream};
 use crate::store;
@@ -106,11 +107,9 @@ impl Listed {
     fn new(pin: Pin, config: &Config, done: &[String]) -> Option<Self> {
         let (tool, id) = (Tool::parse(&pin.definition)?, id_of(&pin.upstream, &pin.digest));
         let (upstream, waits) = (Upstream::name_in(&pin.upstream), pin.state != PinState::Accepted);
-        let (own, reason) = config.policy.class_of(upstream, &pin.name, Some(&tool));
-        let (class, reason) = match config.policy.kept_class(upstream, &pin.name, own, pin.floor).filter(|_| waits) {
-            Some(kept) => (kept, "its class before the change, until that is accepted".to_owned()),
-            None => (own, reason.to_owned()),
-        };
+        let (own, _) = config.policy.class_of(upstream, &pin.name, Some(&tool));
+        let (class, reason) = explain::class_of(&config.policy, upstream, &pin.name, Some(&tool), Some(&pin));
+        let reason = reason.to_owned();
         let is_pinned = config.file.pin
             || config.upstreams.get(upstream).is_some_and(|upstream| upstream.pin)
             || config.policy.pins(upstream, &pin.name, class);

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::assets;
+use super::sign_in_page::SignInPage;
 use crate::admin::action::{Action, Reply};
 use crate::admin::console::problem::{self, MAX_BODY, Problem, Result};
 use crate::admin::console::session::{self, Base, Session};
@@ -72,27 +73,6 @@ struct ProblemPage<'a> {
     back: &'a str,
 }
 
-#[derive(Template)]
-#[template(path = "sign_in.html", config = "src/admin/console/askama.toml")]
-pub struct SignIn {
-    /// The page to open afterwards.
-    pub next: String,
-    /// Whether the script may go straight there, if it knows of a session.
-    pub resume: bool,
-    pub link: Option<String>,
-    pub cause: Option<String>,
-}
-
-impl SignIn {
-    pub fn new(next: &str) -> Self {
-        Self { next: Base::default().join(next), resume: true, link: None, cause: None }
-    }
-
-    pub fn failed(self, Problem(status, cause): Problem) -> Response {
-        (status, html(&Self { cause: Some(cause), ..self })).into_response()
-    }
-}
-
 /// The session and the form token are checked here, for every page at once, so that no handler can forget to.
 pub async fn require_session(
     State(console): Shared,
@@ -113,15 +93,15 @@ pub async fn require_session(
         Ok(Some(found)) => found,
         Ok(None) if is_form => {
             let cause = "your session had ended, so nothing was done. Sign in, and do it again";
-            return SignIn { resume: false, ..SignIn::new(&here) }
+            return SignInPage { resume: false, ..SignInPage::new(&console, &here) }
                 .failed(Problem(StatusCode::UNAUTHORIZED, cause.into()));
         }
-        Ok(None) => return (StatusCode::UNAUTHORIZED, html(&SignIn::new(&here))).into_response(),
+        Ok(None) => return (StatusCode::UNAUTHORIZED, SignInPage::new(&console, &here)).into_response(),
         Err(problem) => return problem.into_response(),
     };
     if !who.may(Right::Read) && head.uri.path() != "/sign-out" {
         let cause = format!("{} has no role in the console; an admin can give one", who.person);
-        return SignIn { resume: false, ..SignIn::new(&here) }.failed(Problem::forbidden(cause));
+        return SignInPage { resume: false, ..SignInPage::new(&console, &here) }.failed(Problem::forbidden(cause));
     }
     let signer = &console.gateway.services().signer;
     let is_ours = !is_form || sent("token").is_some_and(|token| session.sent(signer, &token));
@@ -228,6 +208,7 @@ impl Frame {
             ("Inbox", "/"),
             ("Calls", "/calls"),
             ("Overview", "/overview"),
+            ("Upstreams", "/upstreams"),
             ("Tools", "/tools"),
             ("Explain", "/explain"),
             ("Report", "/report"),
