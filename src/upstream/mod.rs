@@ -30,7 +30,7 @@ use self::duplex::{Duplex, Server};
 use self::era::Adapter;
 pub use self::era::is_translated_session;
 pub use self::failure::Failure;
-pub use self::health::{HealthBoard, HealthState};
+pub use self::health::{Health, HealthBoard, HealthState};
 use self::http::Http;
 pub use self::response::{Events, Response};
 use crate::config::{Target, Transport, Upstream};

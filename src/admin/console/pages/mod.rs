@@ -14,6 +14,7 @@ mod sign_in;
 mod sign_in_page;
 mod slack;
 mod tools;
+mod upstreams;
 mod visit;
 
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub fn routes(console: &Arc<Console>) -> Router<Arc<Console>> {
         .route("/freeze", post(overview::freeze))
         .route("/unfreeze", post(overview::unfreeze))
         .route("/report", get(overview::report))
+        .route("/upstreams", get(upstreams::page))
         .route("/tools", get(tools::page))
         .route("/tools/accept", post(tools::accept))
         .route("/keys", get(keys::page).post(keys::create))
