@@ -16,7 +16,6 @@ from processes import HERE, PATIENCE
 from sdk import SDKS, Client, Endpoint, Sdk
 
 SKIPPED = {
-    "auth/client-credentials-jwt": "a client proves itself with a secret; private_key_jwt is not offered",
     "auth/dpop": "only bearer tokens are sent",
     "auth/dpop-nonce": "only bearer tokens are sent",
     "auth/enterprise-managed-authorization": "it exchanges the caller's identity, which never goes upstream",

@@ -16,8 +16,10 @@ import pytest
 from playwright.sync_api import Browser, Page, expect, sync_playwright
 
 from gateway import Gateway
+from orders import LIST
 from processes import HERE, PATIENCE, eventually, free_port, listening
-from sdk import NEWEST, Client, Endpoint, Sdk, succeeded
+from sdk import NEWEST, Client, Endpoint, Sdk, refused, succeeded
+from test_credentials import notes, start_issuer
 
 # Seconds within which a removed person loses access.
 RECHECK = 12
@@ -52,9 +54,12 @@ class Company:
 
         return Client(self.cleanup, sdk, Endpoint(url=self.url, redirect=f"{self.issuer}/back"), browse=browse)
 
-    def open_console(self, name: str, path: str = "/") -> Page:
+    def open_console(self, name: str) -> Page:
+        return self.sign_in(name, f"{self.console}/sign-in")
+
+    def sign_in(self, name: str, url: str) -> Page:
         page = self.page()
-        page.goto(self.console + path)
+        page.goto(url)
         page.get_by_role("link", name="Sign in with your company account").click()
         sign_in_at_issuer(page, name)
         return page
@@ -90,6 +95,13 @@ def browser() -> Iterator[Browser]:
 
 @pytest.fixture
 def company(postgres: str, browser: Browser, tmp_path: Path, cleanup: ExitStack) -> Company:
+    return start_company(postgres, browser, tmp_path, cleanup, {})
+
+
+def start_company(
+    postgres: str, browser: Browser, tmp_path: Path, cleanup: ExitStack, upstreams: dict[str, object]
+) -> Company:
+    """It has a server for each of two teams, beside `upstreams`."""
     database, secret = f"story_{secrets.token_hex(4)}", secrets.token_hex()
     subprocess.run(["psql", "-q", postgres, "-c", f"CREATE DATABASE {database}"], check=True)
     replicas = [Gateway(tmp_path / name, cleanup) for name in ("one", "two")]
@@ -103,9 +115,8 @@ def company(postgres: str, browser: Browser, tmp_path: Path, cleanup: ExitStack)
         "balanced": {ports[1]: [it.port for it in replicas], ports[2]: [it.admin_port for it in replicas]},
     }
     cleanup.enter_context(listening(["node", HERE / "story/company.js", json.dumps(setup)], ports[0]))
-    upstreams = {}
     for team in ("billing", "support"):
-        command = [sys.executable, HERE / "story/team.py", str(port := free_port()), public]
+        command = [sys.executable, str(HERE / "story/team.py"), str(port := free_port()), public]
         upstreams[team] = {"url": cleanup.enter_context(listening(command, port)), "identity": "signed"}
     roles = [
         {"role": "approver", "claims": {"groups": "billing-leads"}, "only": {"upstreams": ["billing"]}},
@@ -116,6 +127,7 @@ def company(postgres: str, browser: Browser, tmp_path: Path, cleanup: ExitStack)
     settings = {
         "store": f"{postgres.removesuffix('postgres')}{database}",
         "rate_limits": "per_replica",
+        "encryption_keys": [secrets.token_hex()],
         "public_url": public,
         "admin_url": console,
         "oauth": {
@@ -185,6 +197,27 @@ def test_people_connect_approve_audit_and_are_cut_off(company):
     eventually(lambda: {"ann@example.com", "cy@example.com"} <= ended(company.replicas[1]), "both ends in the log")
 
 
+def test_a_person_with_no_role_connects_their_own_account_and_no_other(postgres, browser, tmp_path, cleanup):
+    upstream = {"url": notes(cleanup, tmp_path, "issuer", start_issuer(cleanup)), "oauth": {"per_user": True}}
+    company = start_company(postgres, browser, tmp_path, cleanup, {"notes": upstream})
+    ann = company.connect("ann", Sdk("typescript", 2, modern=True))
+    link = refused(ann.call("notes__tidegate_connect"), "unauthenticated")["connect_url"]
+    expect(company.sign_in("bob", link).get_by_role("alert")).to_contain_text("not made for bob@example.com")
+
+    page = company.sign_in("ann", link)
+    page.get_by_role("button", name="Sign in to notes").click()
+    page.fill("[name=name]", "ann-at-notes")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("You have connected notes")).to_be_visible()
+    ann.obey(LIST)
+    assert json.loads(succeeded(ann.call("notes__get_caller")))["sub"] == "ann-at-notes"
+
+    page.get_by_role("link", name="Clients").click()
+    page.get_by_role("button", name="Revoke").click()
+    expect(page.get_by_text("No client has a sign-in")).to_be_visible()
+    eventually(lambda: "ann@example.com" in ended(company.replicas[0]), "the end in the log")
+
+
 @pytest.mark.parametrize("sdk", NEWEST, ids=str)
 def test_each_sdk_signs_in_with_only_the_url_and_renews_its_token(company, sdk):
     client = company.connect("bob", sdk)
@@ -195,6 +228,7 @@ def test_each_sdk_signs_in_with_only_the_url_and_renews_its_token(company, sdk):
 
 def send_form(page: Page, path: str, **fields: str) -> int:
     """The status of a form that the page's session sends, though the page offers no such form."""
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
     script = """([path, fields]) => {
         const body = new URLSearchParams({ ...fields, token: document.querySelector("[name=token]").value });
         return fetch(document.body.dataset.base + path, { method: "POST", body }).then((answer) => answer.status);

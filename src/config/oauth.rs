@@ -1,16 +1,14 @@
-//! OAuth settings: the issuer of callers' tokens, and how Tidegate gets its own for an upstream.
+//! The settings under `oauth`: the issuer of callers' tokens, and signing people in there.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 use url::{Host, Url};
 
 use super::Template;
-use super::path::absolute;
 use crate::policy::List;
 use crate::principal::{Role, Selector};
 use crate::units::Span;
@@ -93,75 +91,6 @@ pub struct RoleGrant {
     pub only: Selector,
 }
 
-/// How Tidegate gets tokens for an upstream. `tidegate login` usually needs none of this.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct UpstreamOAuth {
-    pub grant: Grant,
-    /// The only issuer to deal with. It is required with `client_secret`.
-    pub issuer: Option<String>,
-    /// A client that was registered beforehand, or the URL of a client metadata document.
-    pub client_id: Option<Template>,
-    pub client_secret: Option<Template>,
-    /// Scopes to ask for, beside those that the upstream demands.
-    pub scopes: Vec<String>,
-    /// The port in `http://127.0.0.1:PORT/callback`, if the client was registered with one. Default: any free port.
-    pub redirect_port: Option<u16>,
-    /// The whole loopback address that the client was registered with, such as http://localhost:8080/oauth.
-    pub redirect_uri: Option<String>,
-    /// The `resource` parameter: `false` to leave it out, or another name for the upstream. Default: its URL.
-    pub resource: Option<ResourceParameter>,
-    /// States that the issuer supports PKCE, though its metadata does not say so.
-    pub pkce: Option<Pkce>,
-    /// More parameters for the sign-in address, or for the request of `client_credentials`.
-    pub parameters: BTreeMap<String, String>,
-    /// PEM certificates to trust for the issuer in place of the system's.
-    pub ca: Option<PathBuf>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Grant {
-    /// A person signs in with `tidegate login`.
-    #[default]
-    Login,
-    /// Tidegate signs in as itself.
-    ClientCredentials,
-}
-
-#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "`false`, or the upstream's name as a resource")]
-pub enum ResourceParameter {
-    Send(bool),
-    Named(String),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-pub enum Pkce {
-    S256,
-}
-
-/// The parameters that Tidegate sets itself.
-const OWN_PARAMETERS: &[&str] = &[
-    "client_id",
-    "client_secret",
-    "code_challenge",
-    "code_challenge_method",
-    "grant_type",
-    "redirect_uri",
-    "resource",
-    "response_type",
-    "scope",
-    "state",
-];
-
-/// Where an upstream's login is kept, and the command that puts it there.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct SavedLogin {
-    pub file: PathBuf,
-    pub command: String,
-}
-
 impl CallerOAuth {
     pub(super) fn check(&self, public_url: Option<&Url>, has_plan: impl Fn(&str) -> bool) -> Result<(), String> {
         if !public_url.is_some_and(is_confidential) {
@@ -234,56 +163,6 @@ impl SignInSettings {
     }
 }
 
-impl UpstreamOAuth {
-    pub(super) fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.client_id.iter().chain(&self.client_secret)
-    }
-
-    /// These settings for the upstream at `url`, with paths made absolute.
-    pub(super) fn check(&self, url: &Url, has_authorization: bool, folder: &Path) -> Result<Self, String> {
-        if has_authorization {
-            return Err("it has both `oauth` and an Authorization header; keep one".into());
-        }
-        if !is_confidential(url) {
-            return Err("with `oauth`, its `url` must be https, unless it is on loopback".into());
-        }
-        if self.grant == Grant::ClientCredentials && self.client_secret.is_none() {
-            return Err("`grant: client_credentials` needs `issuer`, `client_id` and `client_secret`".into());
-        }
-        // Otherwise the upstream would choose who is sent the secret.
-        if self.client_secret.is_some() && (self.issuer.is_none() || self.client_id.is_none()) {
-            return Err("`oauth.client_secret` needs `client_id`, and the `issuer` that gave it out".into());
-        }
-        if let Some(name) = self.parameters.keys().find(|name| OWN_PARAMETERS.contains(&name.as_str())) {
-            return Err(format!("Tidegate sets `{name}` itself; take it out of `oauth.parameters`"));
-        }
-        if let Some(redirect) = &self.redirect_uri {
-            let is_local = |url: Url| url.scheme() == "http" && is_loopback(&url) && url.fragment().is_none();
-            if !Url::parse(redirect).is_ok_and(is_local) || self.redirect_port.is_some() {
-                return Err("`oauth.redirect_uri` takes the place of `redirect_port`, and must be an http address \
-                            on loopback, such as http://localhost:8080/callback"
-                    .into());
-            }
-        }
-        self.issuer.as_deref().map_or(Ok(()), check_issuer)?;
-        check_scopes(&self.scopes)?;
-        Ok(Self { ca: self.ca.as_ref().map(|path| absolute(folder, path)), ..self.clone() })
-    }
-}
-
-impl SavedLogin {
-    /// A login goes with the URL, so it serves every config that names it. `arguments` follow `tidegate login`.
-    pub(super) fn new(url: &Url, state: &Path, state_is_given: bool, arguments: &[&str]) -> Self {
-        let mut command = String::new();
-        if state_is_given {
-            command = format!("TIDEGATE_STATE={} ", shell_word(&state.to_string_lossy()));
-        }
-        command.push_str("tidegate login");
-        command.extend(arguments.iter().map(|word| format!(" {}", shell_word(word))));
-        Self { file: state.join("logins").join(hex::encode(&Sha256::digest(url.as_str())[..16]) + ".json"), command }
-    }
-}
-
 /// Whether the network can't read what is sent there.
 pub fn is_confidential(url: &Url) -> bool {
     url.scheme() == "https" || (url.scheme() == "http" && is_loopback(url))
@@ -316,12 +195,5 @@ pub(super) fn check_scopes(scopes: &[String]) -> Result<(), String> {
             Err(format!("`{scope}` in `oauth.scopes` is not one scope; write a list, such as [read, write]"))
         }
         None => Ok(()),
-    }
-}
-
-fn shell_word(word: &str) -> String {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }

@@ -16,7 +16,6 @@ use super::page::{Problem, draw};
 use super::session;
 use super::state::{CALLBACK, Purpose, Shared, Site};
 use crate::auth::oauth::server::{self, AuthorizationServer, Request};
-use crate::config::oauth::is_loopback;
 
 #[derive(Template)]
 #[template(path = "consent.html", config = "src/server/site/askama.toml")]
@@ -26,7 +25,6 @@ struct ConsentBody<'a> {
     resource: String,
     /// Who gets the code, in a few words.
     receiver: String,
-    is_local: bool,
     token: String,
 }
 
@@ -62,13 +60,13 @@ pub async fn authorize(
     let (server, base) = (server_of(&site)?, site.base(&headers));
     let request = server.authorize(uri.query().unwrap_or_default(), peer).await?;
     let browser = Browser::of(&headers, &base).map_err(Problem::from)?;
-    let (receiver, is_local) = match request.redirect.scheme() {
-        "http" | "https" if is_loopback(&request.redirect) => ("A program on this computer".into(), true),
-        "https" => (request.redirect.host_str().unwrap_or_default().into(), false),
-        scheme => (format!("The app that opens {scheme}: links"), true),
+    let receiver = match (request.redirect.scheme(), request.redirect.host_str().unwrap_or_default()) {
+        (_, host) if !request.is_local() => host.into(),
+        ("http" | "https", host) => format!("A program on this computer ({host})"),
+        (scheme, _) => format!("The app that opens {scheme}: links"),
     };
     let (resource, token) = (server.resource_of(&request), server.consent_token(&browser.0, &request));
-    let body = ConsentBody { base: &base, request: &request, resource, receiver, is_local, token };
+    let body = ConsentBody { base: &base, request: &request, resource, receiver, token };
     Ok(([(header::SET_COOKIE, browser.cookie(&base))], draw("Allow this client?", &body, String::new()))
         .into_response())
 }
@@ -78,7 +76,7 @@ pub async fn consent(State(site): Shared, headers: HeaderMap, Form(given): Form<
     let browser = Browser::of(&headers, &base).map_err(Problem::from)?;
     let request = server.consented(&browser.0, &given.token)?;
     if given.answer != "allow" {
-        return Ok(Redirect::to(&server.deny(&request)));
+        return Ok(Redirect::to(&server.deny(&request)?));
     }
     let url = site.sign_ins()?.begin(&browser.0, &format!("{base}{CALLBACK}"), Purpose::Client(request)).await;
     Ok(Redirect::to(url.map_err(Problem::from)?.as_str()))

@@ -43,7 +43,7 @@ impl Problem {
         let mut letters = cause.chars();
         let sentence: String =
             letters.next().map(|first| first.to_ascii_uppercase()).into_iter().chain(letters).collect();
-        let page = draw("That did not work", &ProblemBody { cause: &sentence, back }, String::new());
+        let page = draw("Not done", &ProblemBody { cause: &sentence, back }, String::new());
         (self.0, Extension(self), page).into_response()
     }
 }

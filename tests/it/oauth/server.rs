@@ -172,7 +172,9 @@ async fn consent_is_asked_each_time_and_only_the_browser_that_saw_it_gives_it() 
     app.browser.get(&skipped).await.is(403, "did not begin in this browser");
     company.recorded(&["oauth/callback", "did not begin in this browser"]).await;
 
-    let denied = app.answer(&consent, "deny").await;
+    app.answer(&consent, "deny").await.is(403, "Tell the client");
+    let local = App::new(&company, &["http://127.0.0.1/back"]).await;
+    let denied = local.answer(&local.authorize(&[("redirect_uri", "")]).await, "deny").await;
     let answer = ["error", "iss", "code"].map(|name| parameter(denied.location(), name).unwrap_or_default());
     assert_eq!(answer, ["access_denied", PUBLIC, ""]);
 }
@@ -293,6 +295,17 @@ async fn a_token_opens_only_the_resource_that_the_person_allowed() {
         for path in ["", "/app"] {
             assert_eq!(read(&format!("{url}{path}"), tokens).await.status, 401);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_token_for_an_endpoint_opens_that_endpoint_and_not_its_upstreams() {
+    let (company, app) = start(&format!("{ON}endpoints:\n  support: {{ upstreams: [app] }}")).await;
+    let metadata = app.browser.get(&format!("{PUBLIC}/.well-known/oauth-protected-resource/mcp/support")).await.json();
+    let (tokens, url) = (app.tokens(&[("resource", text(&metadata, "resource"))]).await, &company.gateway.url);
+    for (path, status) in [("/support", 200), ("/app", 401), ("", 401)] {
+        let client = Client::new(&format!("{url}{path}"), text(&tokens, "access_token"), Era::Modern);
+        assert_eq!(client.request("tools/list", json!({})).await.status, status, "{path}");
     }
 }
 

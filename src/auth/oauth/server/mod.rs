@@ -30,6 +30,7 @@ use super::resource::{self, Resource};
 use super::sign_in::{AllowedClient, Backing, SIGN_IN_LASTS, SignIn, SignIns};
 use crate::audit::Journal;
 use crate::config::CallerOAuth;
+use crate::config::oauth::is_loopback;
 use crate::store;
 
 pub const METADATA_PATH: &str = "/.well-known/oauth-authorization-server";
@@ -71,6 +72,13 @@ pub struct Request {
     state: String,
     challenge: String,
     endpoint: Option<String>,
+}
+
+impl Request {
+    /// Whether the code goes to a program on the person's own computer.
+    pub fn is_local(&self) -> bool {
+        self.redirect.scheme() != "https" || is_loopback(&self.redirect)
+    }
 }
 
 impl AuthorizationServer {
@@ -173,9 +181,11 @@ impl AuthorizationServer {
         }
     }
 
-    /// Where the browser goes when the person says no.
-    pub fn deny(&self, request: &Request) -> String {
-        self.answer(request, &[("error", "access_denied"), ("error_description", "the person did not allow it")])
+    /// Where the browser goes when the person says no. It is not sent on to a site that they have just distrusted.
+    pub fn deny(&self, request: &Request) -> Result<String> {
+        let denied =
+            self.with_way_back(Error::new("access_denied", "the client was not allowed, and has no access"), request);
+        denied.back.clone().filter(|_| request.is_local()).ok_or(denied)
     }
 
     /// Where the browser goes with its code, once the person has consented and has been to the issuer.
