@@ -89,6 +89,10 @@ pub fn check(
     if claims.get("cnf").is_some() {
         return Err(Rejected::invalid("is bound to a key of the client's, and the gateway takes only bearer tokens"));
     }
+    // An issuer that serves the public, as Google does, may sign a token with our audience for anyone.
+    if let Some(name) = settings.sign_in.as_ref().and_then(|sign_in| first_unmet(claims, &sign_in.require)) {
+        return Err(Rejected::invalid(format!("does not have a required value in its claim `{name}`")));
+    }
     Verified::new(claims, settings, reach, expires, signer)
 }
 

@@ -20,7 +20,7 @@ use crate::auth::Rejected;
 use crate::auth::oauth::sign_in::SignIn;
 use crate::config::{Auth, Config};
 use crate::pipeline::SMALL_BODY;
-use crate::principal::Caller;
+use crate::principal::{Caller, Right};
 use crate::store;
 use crate::units::Time;
 
@@ -155,10 +155,13 @@ pub(super) async fn by_key(
 ) -> Result<Response> {
     let checked = site.keys.authenticate_fresh(given.key.trim().as_bytes()).await.and_then(|holder| {
         let current = site.keys.named(&holder.caller.key).filter(|(current, _)| Arc::ptr_eq(current, &holder));
-        Ok(Proof::Key(holder.caller.key.clone(), current.ok_or(Rejected::Unknown)?.1))
+        Ok((Proof::Key(holder.caller.key.clone(), current.ok_or(Rejected::Unknown)?.1), holder.caller.role))
     });
     match checked {
-        Ok(proof) => start(&site, &site.base(&headers), proof, &given.next),
+        Ok((_, role)) if !role.has(Right::Call) => {
+            Err(Problem(StatusCode::FORBIDDEN, "an auditor's key calls no tools, so it has no account here".into()))
+        }
+        Ok((proof, _)) => start(&site, &site.base(&headers), proof, &given.next),
         Err(down @ Rejected::StoreDown) => Err(Problem(StatusCode::SERVICE_UNAVAILABLE, down.to_string())),
         Err(rejected) if site.throttle.failed(peer).is_ok() => {
             Err(Problem(StatusCode::UNAUTHORIZED, rejected.to_string()))

@@ -27,7 +27,7 @@ type Fields = HashMap<String, String>;
 type Shared = State<Arc<Mutex<Directory>>>;
 
 pub struct Directory {
-    url: String,
+    pub url: String,
     /// It holds and publishes the signing key.
     pub signer: Issuer,
     /// Each person's claims, by subject.
@@ -40,6 +40,8 @@ pub struct Directory {
     /// Whether the person's claims are at the userinfo endpoint only.
     pub is_thin: bool,
     pub is_down: bool,
+    /// The error for a grant that is not good.
+    pub refusal: &'static str,
 }
 
 pub struct Company {
@@ -89,6 +91,7 @@ impl Company {
             gives_refresh_tokens: true,
             is_thin: false,
             is_down: false,
+            refusal: "invalid_grant",
         }));
         let router = Router::new()
             .route("/.well-known/openid-configuration", get(metadata))
@@ -248,7 +251,7 @@ async fn token(State(directory): Shared, headers: HeaderMap, Form(form): Form<Fi
     };
     let asked = directory.grants.remove(form.get("code").unwrap_or_else(|| &form["refresh_token"])).filter(is_proved);
     let Some(asked) = asked.filter(|asked| directory.people.contains_key(&asked["sub"])) else {
-        return (StatusCode::BAD_REQUEST, Json(json!({ "error": "invalid_grant" }))).into_response();
+        return (StatusCode::BAD_REQUEST, Json(json!({ "error": directory.refusal }))).into_response();
     };
     let subject = &asked["sub"];
     let mut claims = if directory.is_thin { json!({}) } else { directory.people[subject].clone() };

@@ -212,7 +212,8 @@ async fn a_registration_is_bounded_and_has_only_safe_redirects() {
     let company = Company::start(ON).await;
     let (browser, long) = (company.browser("ann"), format!("{REDIRECT}/{}", "x".repeat(400)));
     let unsafe_ones = "javascript:alert(1) JavaScript://x/%0aalert(1) data:text/html,x file:///x http://client.example/ \
-                       https://client.example/#x https://ann@client.example/ /back";
+                       https://client.example/#x https://ann@client.example/ /back \
+                       x-safari-https://client.example/ googlechromes://client.example/ web+x://client.example/";
     let lists = unsafe_ones.split(' ').map(|it| json!([REDIRECT, it]));
     for redirects in lists.chain([json!([]), json!(null), json!(vec![REDIRECT; 17]), json!([long.repeat(2)])]) {
         register(&browser, json!({ "redirect_uris": redirects })).await.is(400, "invalid_redirect_uri");

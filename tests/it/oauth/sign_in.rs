@@ -69,6 +69,28 @@ async fn an_unverified_address_names_nobody_and_required_claims_keep_others_out(
 }
 
 #[tokio::test]
+async fn required_claims_hold_for_the_issuer_s_own_tokens_too() {
+    let company = Company::start("    require: { hd: example.com }").await;
+    for (domain, status) in [(json!("example.com"), 200), (json!("other.example"), 401), (json!(null), 401)] {
+        let (issuer, expires) = (company.directory().url.clone(), jsonwebtoken::get_current_timestamp() + 600);
+        let claims = json!({ "iss": issuer, "aud": PUBLIC, "sub": "ann", "exp": expires, "hd": domain });
+        let token = company.directory().signer.sign(&claims);
+        let client = Client::new(&company.gateway.url, &token, Era::Modern);
+        assert_eq!(client.call("read_note", json!({})).await.status, status, "{claims}");
+    }
+}
+
+#[tokio::test]
+async fn a_person_whom_the_issuer_wants_to_see_again_is_asked_to_sign_in() {
+    let company = Company::start(&format!("{ROLES}    recheck: 4s")).await;
+    let bob = signed_in(&company, "bob").await;
+    company.directory().refusal = "interaction_required";
+    company.directory().grants.clear();
+    until_signed_out(&bob).await;
+    assert_eq!(sign_in(&bob).await.location(), "/");
+}
+
+#[tokio::test]
 async fn a_removed_or_demoted_person_loses_the_console_within_recheck_on_every_replica() {
     let company = Company::start(&format!("{ROLES}    recheck: 4s")).await;
     let replica = company.replica().await;
@@ -187,6 +209,8 @@ async fn anyone_signs_in_to_their_account_by_the_issuer_or_a_key_and_not_to_the_
     let (holder, by_key) = (company.browser("nobody"), format!("{PUBLIC}/account/sign-in"));
     holder.post(&by_key, &[("key", "tg_wrong")]).await.is(401, "not a Tidegate key");
     company.recorded(&["account/sign-in", "not a Tidegate key"]).await;
+    let auditor = company.gateway.create_key(&["audit", "--role", "auditor"]).await;
+    holder.post(&by_key, &[("key", &auditor)]).await.is(403, "no account here");
     let key = company.gateway.create_key(&["agent"]).await;
     assert_eq!(holder.post(&by_key, &[("key", &key)]).await.status, 303);
     assert_eq!(holder.post(&sign_out, &[]).await.status, 403);

@@ -14,6 +14,8 @@ const MAX_REDIRECT: usize = 512;
 /// Schemes that a browser acts on itself, or hands to the system, where an app's own scheme would open that app.
 const REFUSED_SCHEMES: &str = "about blob chrome content data file filesystem ftp intent jar javascript mailto smb \
                                vbscript view-source ws wss";
+/// Schemes that start so open a web site, though they look like an app's.
+const WEB_SCHEME_PREFIXES: &str = "brave firefox googlechrome microsoft-edge opera touch-http web+ x-safari";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Client {
@@ -73,6 +75,7 @@ impl Client {
 fn redirect(address: &str) -> Result<Url> {
     let is_safe = |url: &Url| match url.scheme() {
         "http" => is_loopback(url),
+        scheme if WEB_SCHEME_PREFIXES.split(' ').any(|prefix| scheme.starts_with(prefix)) => false,
         scheme => !REFUSED_SCHEMES.split(' ').any(|refused| refused == scheme),
     };
     let is_plain = |url: &Url| {

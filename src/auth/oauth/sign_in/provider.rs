@@ -33,6 +33,9 @@ const METADATA_TTL: Duration = Duration::from_secs(5 * 60);
 /// Anyone can start a sign-in, so a failure to fetch the metadata is remembered too.
 const FAILURE_TTL: Duration = Duration::from_secs(2);
 const USUAL_SCOPES: [&str; 4] = ["email", "profile", "groups", "offline_access"];
+/// The token endpoint's errors that only a new sign-in can mend.
+const ABOUT_THE_PERSON: [&str; 5] =
+    ["invalid_grant", "access_denied", "consent_required", "interaction_required", "login_required"];
 const MAX_CLAIMS: usize = 64 << 10;
 
 type Result<T> = std::result::Result<T, SignInError>;
@@ -249,12 +252,13 @@ fn lacks(member: &str) -> SignInError {
     Unavailable(format!("the issuer's OpenID configuration has no `{member}`"))
 }
 
-/// Only `invalid_grant` is about the person. Any other error is about Tidegate's settings or the issuer's health.
+/// An error that is not about the person is about Tidegate's settings or the issuer's health, and ends no sign-in.
 fn token_error(error: RequestTokenError<io::Error, StandardErrorResponse<CoreErrorResponseType>>) -> SignInError {
     match error {
         RequestTokenError::ServerResponse(answer) => {
             let cause = format!("the issuer answered {}", text::clip(&answer.to_string(), 300));
-            if *answer.error() == CoreErrorResponseType::InvalidGrant { Refused(cause) } else { Unavailable(cause) }
+            let code: &str = answer.error().as_ref();
+            if ABOUT_THE_PERSON.contains(&code) { Refused(cause) } else { Unavailable(cause) }
         }
         error => Unavailable(format!("the issuer's token endpoint failed: {:#}", anyhow::Error::new(error))),
     }
