@@ -31,6 +31,13 @@ enum With {
     StdioUpstream,
     Replicated,
     HiddenTools,
+    SignedIdentity,
+    /// An upstream that speaks only this era.
+    UpstreamOf(Era),
+    /// An endpoint of ten upstreams, of which one may never answer.
+    Merged {
+        one_hangs: bool,
+    },
 }
 
 const SMALL: Call = Call::SMALL;
@@ -73,6 +80,15 @@ pub const WIDE: &[Relay] = &[
     Relay { with: With::Tls, ..relay("tls", "HTTP/1.1 over TLS", SMALL) },
     Relay { with: With::Http2, ..relay("http2", "HTTP/2 over TLS", SMALL) },
     Relay { with: With::Jwt, ..relay("jwt", "a JWT in place of the key", SMALL) },
+    Relay { with: With::SignedIdentity, ..relay("identity", "a signed identity for the upstream", SMALL) },
+    Relay { with: With::Merged { one_hangs: false }, ..relay("endpoint", "an endpoint of ten upstreams", SMALL) },
+    Relay { with: With::Merged { one_hangs: true }, ..relay("endpoint-hung", "the same, with one hung", SMALL) },
+    Relay { with: With::UpstreamOf(Era::Legacy), ..relay("to-legacy", "modern clients, a legacy upstream", SMALL) },
+    Relay {
+        era: Era::Legacy,
+        with: With::UpstreamOf(Era::Modern),
+        ..relay("to-modern", "legacy clients, a modern upstream", SMALL)
+    },
     relay("budget", "calls charged to a budget in SQLite", BUDGETED),
     relay("irreversible", "irreversible calls, each synced to disk before it is sent", Call { tool: PAY, ..SMALL }),
     Relay {
@@ -100,8 +116,23 @@ impl Relay {
         let mut config = Gateway::config(upstream);
         let identity = Identity::new()?;
         let (mut wire, mut tls, mut token) = (Wire::Plain, None, None);
+        let never_accepts = std::net::TcpListener::bind("127.0.0.1:0")?;
         match with {
             With::Defaults => {}
+            With::SignedIdentity => config["upstreams"]["main"]["identity"] = json!("signed"),
+            With::UpstreamOf(era) => {
+                let address = Fixture::new(0, None)?.only(era).spawn()?;
+                config["upstreams"]["main"]["url"] = json!(format!("http://{address}/mcp"));
+            }
+            With::Merged { one_hangs } => {
+                for number in 1..10 {
+                    config["upstreams"][format!("other{number}")] = config["upstreams"]["main"].clone();
+                }
+                if one_hangs {
+                    config["upstreams"]["other9"]["url"] = json!(format!("http://{}/mcp", never_accepts.local_addr()?));
+                }
+                config["endpoints"] = json!({"ten": {}});
+            }
             With::HiddenTools => config["rules"][1] = json!({"tools": ["get_report_9*"], "hide": true}),
             With::Tls => (wire, tls) = (Wire::Tls(identity.connector("http/1.1")?), Some(&identity)),
             With::Http2 => (wire, tls) = (Wire::Http2(identity.connector("h2")?), Some(&identity)),
@@ -131,6 +162,13 @@ impl Relay {
             load.join(Load::connect(&other, call, expect, connections / keys).await?);
         }
         let mut contenders = vec![Contender { name: "tidegate", process: &gateway.process, load }];
+        if let With::Merged { .. } = with {
+            let merged = Endpoint { upstream: "ten", ..endpoint.clone() };
+            Load::connect(&merged, LIST, Expect::Tools(9), 1).await?;
+            let load = Load::connect(&merged, Call { tool: "main__get_text", ..call }, expect, connections).await?;
+            contenders[0].name = "own path";
+            contenders.insert(0, Contender { name: "endpoint", process: &gateway.process, load });
+        }
         if with != With::StdioUpstream {
             let expect = if expect == Expect::Cut { Expect::Untouched } else { expect };
             let load =

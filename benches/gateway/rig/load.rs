@@ -101,7 +101,7 @@ pub struct Contender<'a> {
 }
 
 /// Gives the contenders rounds in turn, after one that is thrown away, and prints their medians.
-/// Of two, it also prints the first as a multiple of the second.
+/// It also prints the first as a multiple of each other one.
 pub async fn compare(mut contenders: Vec<Contender<'_>>) -> Result<()> {
     let mut figures = vec![Vec::new(); contenders.len()];
     for _ in 0..=rounds() {
@@ -127,9 +127,9 @@ pub async fn compare(mut contenders: Vec<Contender<'_>>) -> Result<()> {
         println!("  {name:10}{cpu:12.1}{rate:12.0}{middle:12.0}{tail:12.0}{peak:12.1}{busy:11.0}%");
         rows.push(row);
     }
-    if let [ours, theirs] = &rows[..] {
-        let ratios: String = ours.iter().zip(theirs).map(|(a, b)| format!("{:11.2}x", a / b)).collect();
-        println!("  {:10}{ratios}", "ratio");
+    for (contender, theirs) in contenders.iter().zip(&rows).skip(1) {
+        let ratios: String = rows[0].iter().zip(theirs).map(|(a, b)| format!("{:11.2}x", a / b)).collect();
+        println!("  {:10}{ratios}   of {}", "ratio", contender.name);
     }
     Ok(())
 }
