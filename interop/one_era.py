@@ -16,7 +16,7 @@ import uvicorn
 from mcp import types
 from mcp.server import NotificationOptions
 from mcp.shared.message import ServerMessageMetadata
-from mcp_everything_server.server import event_store, mcp
+from mcp_everything_server.server import event_store, mcp  # type: ignore[import-untyped]
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
@@ -108,7 +108,8 @@ def main(port: int, era: str) -> None:
     async def gate(scope: Scope, receive: Receive, send: Send) -> None:
         version = Headers(scope=scope).get("mcp-protocol-version", "") if scope["type"] == "http" else None
         if version is None or (version >= MODERN) == (era == "modern"):
-            return await app(scope, receive, send)
+            await app(scope, receive, send)
+            return
         request = json.loads((await receive()).get("body") or "{}")
         modern_error = {"code": -32022, "message": "Unsupported version", "data": {"supported": [MODERN]}}
         legacy_error = {"code": -32000, "message": "Bad Request: Unsupported protocol version"}

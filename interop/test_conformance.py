@@ -125,7 +125,7 @@ def test_every_check_that_passes_directly_passes_through_the_gateway(gateway, cl
     url = gateway.serve({"url": upstream}, **settings).url + "/main"
     if path == "merged":
         port = free_port()
-        shim = [sys.executable, HERE / "prefixing.py", port, gateway.port, "main__"]
+        shim: Command = [sys.executable, HERE / "prefixing.py", port, gateway.port, "main__"]
         url = cleanup.enter_context(listening(shim, port)) + "/all"
 
     checks = run_suite(url, client)

@@ -1,4 +1,5 @@
-//! Three fronts by three upstreams, in each era that both have. HTTP+SSE has only the legacy one.
+//! Three fronts by three upstreams, in each era that the front has. HTTP+SSE has only the legacy one, so a modern
+//! client is translated for there.
 
 use serde_json::json;
 
@@ -78,11 +79,13 @@ matrix! {
     http_reaches_stdio_legacy: Http, Stdio, Legacy;
     http_reaches_stdio_modern: Http, Stdio, Modern;
     http_reaches_sse_legacy: Http, Sse, Legacy;
+    http_reaches_sse_modern: Http, Sse, Modern;
     stdio_reaches_http_legacy: Stdio, Http, Legacy;
     stdio_reaches_http_modern: Stdio, Http, Modern;
     stdio_reaches_stdio_legacy: Stdio, Stdio, Legacy;
     stdio_reaches_stdio_modern: Stdio, Stdio, Modern;
     stdio_reaches_sse_legacy: Stdio, Sse, Legacy;
+    stdio_reaches_sse_modern: Stdio, Sse, Modern;
     sse_reaches_http_legacy: Sse, Http, Legacy;
     sse_reaches_stdio_legacy: Sse, Stdio, Legacy;
     sse_reaches_sse_legacy: Sse, Sse, Legacy;
