@@ -92,3 +92,28 @@ async fn a_limit_that_would_mean_nothing_is_refused() {
         assert!(refused.code == Some(1) && refused.stderr.contains(cause), "{line}: {refused:?}");
     }
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: use .ci/test"]
+async fn a_database_from_before_owners_opens_and_its_approvals_are_in_no_group() {
+    let database = Database::create().await;
+    database
+        .run_inside(concat!(
+            include_str!("../../../src/store/migrations/1.sql"),
+            include_str!("../../../src/store/migrations/2.sql"),
+            r#"CREATE TABLE migrations (version BIGINT PRIMARY KEY); INSERT INTO migrations VALUES (1), (2);
+            INSERT INTO approvals VALUES ('ap_old', 1, 'b', 'ci', 'p', 'pending', '{"id":"ap_old","state":"pending",
+            "key":"ci","owner":"ci","upstream":"app","tool":"t","tool_digest":"","class":"irreversible","preview":"{}",
+            "need":{"rules":[],"by_class":true,"messages":[],"budgets":[],"approvers":[]},"votes":[],
+            "opened":"2027-01-01T00:00:00Z","since":"2027-01-01T00:00:00Z","expires":"2200-01-01T00:00:00Z"}',
+            0, 7000000000000000, 0, 1, 7000000000000000)"#
+        ))
+        .await;
+    let (_upstream, gateway) = start(&format!("store: {}\nrate_limits: per_replica", database.url)).await;
+    for (key, is_listed) in [("a --only-upstream app", true), ("b --only-group dev", false)] {
+        let key = gateway.create_key(&words(&format!("{key} --role approver"))).await;
+        let listed = remote(&gateway, &key, "approvals list").await;
+        assert_eq!((listed.code, listed.stdout.contains("ap_old")), (Some(0), is_listed), "{listed:?}");
+    }
+    database.remove().await;
+}
