@@ -48,6 +48,11 @@ impl<'a> Rejudge<'a> {
         if caller.has_token() && row.plan.is_none() {
             return Some(Replayed::new(exchange.call, Status::Skipped, "its caller's groups were not recorded"));
         }
+        let unrecorded = policy.claims_read().iter().find(|name| !row.claims.contains_key(*name));
+        if let Some(name) = unrecorded.filter(|_| caller.has_token()) {
+            let reason = format!("no rule read the claim `{name}` then, so it was not recorded");
+            return Some(Replayed::new(exchange.call, Status::Skipped, reason));
+        }
         let target = match row.method.as_str() {
             "tools/call" => {
                 let class = match policy.class_of(upstream, name, tool) {

@@ -103,6 +103,11 @@ fn clean(folder: &Path, cutoff: Option<i64>, record: impl FnOnce(&[u8]) -> io::R
 
 /// Indexes the sealed segments that have no index, newest first. An earlier release's have none.
 fn index(shared: &Shared) {
+    let own = shared.with_writer(|writer| Some(writer.stream.as_ref()?.folder.clone()));
+    let has_one_to_seal = || {
+        let segments = own.as_ref().and_then(|own| Segment::list(own).ok()).unwrap_or_default();
+        segments.iter().rev().nth(1).is_some_and(|segment| segment.plain().exists())
+    };
     for folder in segment::streams(&shared.root).unwrap_or_default() {
         for segment in Segment::list(&folder).unwrap_or_default().iter().rev() {
             let queue = shared.queue.lock();
@@ -111,12 +116,17 @@ fn index(shared: &Shared) {
                 return;
             }
             drop(queue);
-            if !segment.plain().exists()
-                && !segment.index().exists()
-                && let Err(error) = Index::build(segment).and_then(|index| index.write(segment))
+            if segment.plain().exists() || segment.index().exists() {
+                continue;
+            }
+            if let Err(error) = Index::build(segment).and_then(|index| index.write(segment))
                 && error.kind() != io::ErrorKind::NotFound
             {
                 tracing::warn!("{} was not indexed, so it is slower to search: {error}", segment.sealed().display());
+            }
+            // Sealing and retention come first. The cleanup that does them goes on from here.
+            if has_one_to_seal() {
+                return;
             }
         }
     }

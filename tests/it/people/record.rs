@@ -1,6 +1,7 @@
 //! The record names people as they were, and commands select by them.
 
 use super::*;
+use crate::oauth::issuer::Issuer;
 
 #[tokio::test]
 async fn a_call_keeps_its_owner_groups_and_plan_when_the_key_is_edited() {
@@ -97,4 +98,34 @@ async fn budgets_lists_what_is_spent_and_left() {
     let row: Vec<_> = table.lines().last().unwrap().split_whitespace().collect();
     assert_eq!(row, ["daily", "key=agent", "3", "7", "10", "1d"]);
     assert!(gateway.rows(&words("budgets --rule other")).await.is_empty());
+}
+
+#[tokio::test]
+async fn replay_judges_a_token_by_the_groups_and_claims_that_it_had() {
+    let issuer = Issuer::start().await;
+    let yaml = |when: &str| {
+        format!(
+            "public_url: https://gate.example\noauth: {{ issuer: '{}', owner_claim: email }}\n\
+             rules: [{{ groups: [finance], tools: [delete_note], when: '{when}', action: allow }}]",
+            issuer.url
+        )
+    };
+    let (upstream, gateway) = start(&yaml("caller.claims.level > 2")).await;
+    let token = issuer.sign(&json!({
+        "iss": issuer.url, "aud": "https://gate.example/mcp", "exp": chrono::Utc::now().timestamp() + 600,
+        "sub": "00u1", "email": "ann@example.com", "groups": ["finance"], "level": 3, "phone": "555-0100",
+    }));
+    assert_eq!(client(&gateway, &token, "app").call("delete_note", json!({})).await.outcome(), "ok");
+    let row = gateway.rows(&words("log --tool delete_note --owner ann@example.com")).await.remove(0);
+    assert_eq!(json!([row["key"], row["groups"], row["claims"]]), json!(["jwt:00u1", ["finance"], { "level": 3 }]));
+
+    for (when, summary) in [
+        ("caller.claims.level > 2", "1 the same"),
+        ("caller.claims.level > 3", "1 changed"),
+        ("has(caller.claims.phone)", "no rule read the claim `phone`"),
+    ] {
+        std::fs::write(gateway.path("tidegate.yaml"), config(&upstream, &yaml(when))).unwrap();
+        let replayed = gateway.cli(&["replay"]).await;
+        assert!(replayed.stderr.contains(summary), "{when}: {replayed:?}");
+    }
 }

@@ -21,6 +21,8 @@ async fn an_auditor_reads_everything_and_changes_nothing() {
         "freeze",
         "unfreeze",
         "keys create more",
+        "keys edit agent --group dev",
+        "slack link",
         "keys rotate agent",
         "keys revoke agent",
         "keys rotate-seal",
@@ -29,6 +31,7 @@ async fn an_auditor_reads_everything_and_changes_nothing() {
         assert!(refused.code == Some(1) && refused.stderr.contains("yours is auditor"), "{line}: {refused:?}");
     }
     assert_eq!(gateway.pending().await, id);
+    assert_eq!(client(&gateway, &auditor, "app").call("create_note", json!({})).await.status, 403);
     assert!(upstream.seen("create_note").is_empty());
 }
 
@@ -40,6 +43,8 @@ async fn limits_hold(gateway: &Gateway) {
         let note = format!("by {name}.");
         calls.push((hold(gateway, &client(gateway, &key, upstream), json!({ "note": note })).await, note));
     }
+    // On PostgreSQL this also copies the records that the gateway then reads.
+    gateway.logged("pending", 3).await;
     for (name, limits, visible) in [
         ("a", "--only-upstream billing", [true, false, true]),
         ("b", "--only-group support", [true, true, false]),
@@ -47,8 +52,10 @@ async fn limits_hold(gateway: &Gateway) {
     ] {
         let key = gateway.create_key(&words(&format!("{name} --role approver {limits}"))).await;
         let listed = remote(gateway, &key, "approvals list --all --json").await.stdout;
+        let logged = remote(gateway, &key, "log --events --json").await.stdout;
+        assert!(!logged.contains("key_created"), "{logged}");
         for ((id, note), visible) in calls.iter().zip(visible) {
-            assert_eq!(listed.contains(note), visible, "{limits}: {note}");
+            assert_eq!((listed.contains(note), logged.contains(note)), (visible, visible), "{limits}: {note}");
             let shown = remote(gateway, &key, &format!("approvals show {id}")).await;
             assert_eq!(shown.stdout.contains(note), visible, "{limits}: {shown:?}");
             for verb in ["approve", "deny"].iter().filter(|_| !visible) {

@@ -2,6 +2,7 @@
 
 use super::stand_in::{Slack, buttons};
 use super::*;
+use crate::oauth::company::{CONSOLE, Company};
 use crate::state::stores::Database;
 
 async fn with_slack(yaml: &str) -> (Slack, Upstream, Gateway) {
@@ -147,4 +148,32 @@ async fn replicas_share_one_message_and_count_a_repeated_press_once() {
     second.ok(&["log"]).await;
     assert_eq!(first.ok(&words("log --events")).await.matches("approval_approved").count(), 2);
     database.remove().await;
+}
+
+#[tokio::test]
+async fn a_person_who_signed_in_decides_until_the_issuer_removes_them() {
+    let slack = Slack::start().await;
+    let company = Company::start(&format!(
+        "    recheck: 4s\n    roles: [{{ role: approver, claims: {{ groups: leads }} }}]\n\
+         approvals: {{ hold: 50ms }}\nnotify: [{} }}]",
+        slack.receiver("C1")
+    ))
+    .await;
+    let (gateway, bob, page) = (&company.gateway, company.browser("bob"), format!("{CONSOLE}/slack"));
+    let start = bob.get(&format!("{CONSOLE}/sign-in")).await.find(r#"href="([^"]+)">Sign in with"#);
+    bob.get(&bob.through_issuer(&bob.get(&start).await).await).await;
+    let token = bob.get(&page).await.form_token();
+    let typed = bob.post(&page, &[("token", &token)]).await.find("(/tidegate link [0-9a-z]+)");
+    slack.connected(1).await;
+    assert_eq!(slack.command(0, "UBOB", &typed).await, "You now decide as bob@example.com.");
+
+    let agent = client(gateway, &gateway.create_key(&["agent"]).await, "app");
+    let first = slack.message(&[&hold(gateway, &agent, json!({ "n": 1 })).await]).await;
+    assert!(slack.press(&[0], "UBOB", &first, "Approve").await.starts_with("Approved by bob@example.com"));
+
+    company.directory().people.remove("bob");
+    let id = hold(gateway, &agent, json!({ "n": 2 })).await;
+    tokio::time::sleep(std::time::Duration::from_millis(4100)).await;
+    assert!(slack.press(&[0], "UBOB", &slack.message(&[&id]).await, "Approve").await.contains("no longer works"));
+    assert_eq!(gateway.pending().await, id);
 }

@@ -146,7 +146,14 @@ async fn current(gateway: &Gateway, principal: &Principal) -> Result<Who, AdminE
     let who = match principal {
         Principal::Operator => Some(Who::operator()),
         Principal::Key(name) => gateway.services().keys.named(name).map(|(holder, _)| Who::of(&holder.caller)),
-        Principal::Token { .. } => None,
+        Principal::Token { subject, .. } => match gateway.sign_ins() {
+            Some(sign_ins) => {
+                let unchecked = |error| AdminError::Forbidden(format!("your sign-in can't be checked: {error}"));
+                // Another issuer may give the same subject to someone else.
+                sign_ins.who_is(subject).await.map_err(unchecked)?.filter(|who| who.principal == *principal)
+            }
+            None => None,
+        },
     };
     let cause = "the key or the sign-in that you linked no longer works. Sign in to the console, or link again";
     who.ok_or_else(|| AdminError::Forbidden(cause.into()))
