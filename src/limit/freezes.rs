@@ -51,10 +51,6 @@ impl Scope {
         Self { owner: self.owner.as_deref().map(str::to_lowercase), ..self.clone() }
     }
 
-    pub fn covers(&self, key: &str, upstream: &str) -> bool {
-        self.has_call(key, key, upstream)
-    }
-
     fn id(&self) -> store::Result<String> {
         Ok(row_id(&[json(&self.normalized())?.as_bytes()]))
     }

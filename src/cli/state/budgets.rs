@@ -2,7 +2,7 @@
 
 use super::operator::{Operator, ask};
 use crate::admin::Action;
-use crate::cli::output;
+use crate::cli::{Context, output};
 use crate::limit::Usage;
 
 #[derive(clap::Args)]
@@ -15,8 +15,13 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args, operator: &Operator) -> anyhow::Result<()> {
+pub async fn run(args: Args, operator: &Operator, context: &Context) -> anyhow::Result<()> {
     let mut budgets = ask!(operator, Action::ListBudgets => Budgets);
+    // A remote gateway applies its own config.
+    if context.remote().is_none() {
+        let config = context.config()?;
+        budgets = budgets.into_iter().filter_map(|usage| usage.as_configured(config)).collect();
+    }
     budgets.retain(|usage| args.rule.as_ref().is_none_or(|rule| *rule == usage.rule));
     if args.json {
         output::json_lines(budgets)?;

@@ -41,7 +41,7 @@ pub async fn run(command: Command, context: &Context) -> anyhow::Result<ExitCode
         Command::Grants(args) => grants::run(args, &operator).await,
         Command::Freeze(args) => freeze::run(args, &operator).await,
         Command::Unfreeze(whose) => freeze::lift(whose, &operator).await,
-        Command::Budgets(args) => budgets::run(args, &operator).await,
+        Command::Budgets(args) => budgets::run(args, &operator, context).await,
         Command::Slack(args) => slack::run(args, &operator).await,
     }?;
     Ok(ExitCode::SUCCESS)
