@@ -144,7 +144,10 @@ fn count(approval: &mut Approval, mut vote: Vote) -> Result<(), AdminError> {
         return Err(AdminError::Forbidden(cause));
     }
     let now = vote.time;
-    let same = |earlier: &Vote| same_person(&earlier.person, &vote.person) && earlier.at_client == vote.at_client;
+    let same = |earlier: &Vote| {
+        let shares_key = earlier.keys.iter().any(|key| vote.keys.contains(key));
+        (shares_key || same_person(&earlier.person, &vote.person)) && earlier.at_client == vote.at_client
+    };
     if let Some(index) = approval.votes.iter().position(same) {
         // One person may hold keys in several groups.
         let earlier = approval.votes.remove(index);

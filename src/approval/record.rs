@@ -317,7 +317,8 @@ impl Approval {
     /// Why a vote does not count, if it does not.
     pub(super) fn bars(&self, vote: &Vote) -> Option<String> {
         let person = &vote.person;
-        if !vote.at_client && same_person(person, &self.owner) {
+        // One subject can go by two names, as when only their sign-in has an email address.
+        if !vote.at_client && (same_person(person, &self.owner) || vote.keys.contains(&self.key)) {
             return Some(format!("{person} made this call, or owns the key that did; someone else must approve it"));
         }
         let missing = || self.need.missing(&self.votes).join(" and ");

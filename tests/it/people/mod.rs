@@ -8,6 +8,7 @@ mod stand_in;
 use serde_json::{Value, json};
 
 use crate::harness::{Client, Era, Gateway, Output, Upstream};
+use crate::oauth::company::{Browser, CONSOLE, Company};
 
 /// A gateway in front of `app` and `billing`, which answers a held call at once.
 async fn start(yaml: &str) -> (Upstream, Gateway) {
@@ -43,4 +44,9 @@ async fn remote(gateway: &Gateway, key: &str, line: &str) -> Output {
     let output = command.env("TIDEGATE_KEY", key).output().await.unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     Output { code: output.status.code(), stdout, stderr }
+}
+
+async fn sign_in(browser: &Browser) {
+    let start = browser.get(&format!("{CONSOLE}/sign-in")).await.find(r#"href="([^"]+)">Sign in with"#);
+    browser.get(&browser.through_issuer(&browser.get(&start).await).await).await;
 }

@@ -124,3 +124,31 @@ async fn a_database_from_before_owners_opens_and_its_approvals_are_in_no_group()
     }
     database.remove().await;
 }
+
+#[tokio::test]
+async fn one_subject_under_two_names_neither_approves_their_own_call_nor_votes_twice() {
+    let company = Company::start(
+        "    roles: [{ role: approver, claims: { groups: leads } }]\n\
+         approvals: { hold: 50ms }\nrules: [{ approvers: { count: 2 } }]",
+    )
+    .await;
+    let gateway = &company.gateway;
+    let approve = async |id: &str| {
+        let bob = company.browser("bob");
+        sign_in(&bob).await;
+        let token = bob.get(CONSOLE).await.form_token();
+        bob.post(&format!("{CONSOLE}/approvals/{id}"), &[("token", &token), ("answer", "approve")]).await;
+        gateway.rows(&["approvals", "show", id]).await[0]["votes"].as_array().unwrap().len()
+    };
+    // The token has no email address, so its owner is the subject.
+    let issuer = company.config.lines().find_map(|line| line.trim().strip_prefix("issuer: ")).unwrap();
+    let expires = chrono::Utc::now().timestamp() + 600;
+    let claims = json!({ "iss": issuer, "aud": "https://gate.example/mcp", "sub": "bob", "exp": expires });
+    let token = company.directory().signer.sign(&claims);
+    assert_eq!(approve(&hold(gateway, &client(gateway, &token, "app"), json!({})).await).await, 0);
+
+    let other = hold(gateway, &client(gateway, &gateway.create_key(&["agent"]).await, "app"), json!({})).await;
+    assert_eq!(approve(&other).await, 1);
+    company.directory().people.get_mut("bob").unwrap()["email"] = json!("robert@example.com");
+    assert_eq!(approve(&other).await, 1);
+}

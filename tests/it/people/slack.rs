@@ -2,7 +2,6 @@
 
 use super::stand_in::{Slack, buttons};
 use super::*;
-use crate::oauth::company::{CONSOLE, Company};
 use crate::state::stores::Database;
 
 async fn with_slack(yaml: &str) -> (Slack, Upstream, Gateway) {
@@ -59,7 +58,7 @@ async fn rights_are_checked_at_each_press() {
     let message = slack.message(&["called by bo (agent)"]).await;
     for (user, then, cause) in [
         ("U1", "keys edit U1 --only-upstream billing", "no approval has the id"),
-        ("U2", "keys edit U2 --owner Bo", "someone else must approve"),
+        ("U2", "keys edit U2 --owner cy", "not linked"),
         ("U3", "keys revoke U3", "That did not work"),
         ("U4", "keys rotate U4", "not linked"),
     ] {
@@ -68,7 +67,8 @@ async fn rights_are_checked_at_each_press() {
         let answer = slack.press(&[0], user, &message, "Approve").await;
         assert!(answer.contains(cause), "{then}: {answer}");
     }
-    link(&slack, &gateway, "U5", "U5").await;
+    link(&slack, &gateway, "U5", "U5 --owner Bo").await;
+    assert!(slack.press(&[0], "U5", &message, "Approve").await.contains("someone else must approve"));
     assert!(slack.command(0, "U5", "/tidegate unlink").await.contains("no longer"));
     assert!(slack.press(&[0], "U5", &message, "Deny").await.contains("not linked"));
     assert_eq!(gateway.pending().await, id);
@@ -160,8 +160,7 @@ async fn a_person_who_signed_in_decides_until_the_issuer_removes_them() {
     ))
     .await;
     let (gateway, bob, page) = (&company.gateway, company.browser("bob"), format!("{CONSOLE}/slack"));
-    let start = bob.get(&format!("{CONSOLE}/sign-in")).await.find(r#"href="([^"]+)">Sign in with"#);
-    bob.get(&bob.through_issuer(&bob.get(&start).await).await).await;
+    sign_in(&bob).await;
     let token = bob.get(&page).await.form_token();
     let typed = bob.post(&page, &[("token", &token)]).await.find("(/tidegate link [0-9a-z]+)");
     slack.connected(1).await;
