@@ -112,6 +112,9 @@ impl Admin {
         names::of_key(edit.plan.as_ref(), &self.plans, upstreams, &self.upstreams)?;
         let mut tx = self.approvals.store.change(Topic::Keys).await?;
         let (was, key) = auth::edit(&mut tx, name, edit, self.approvals.clock.now()).await?;
+        if key.owner != was.owner {
+            slack_links::unlink(&mut tx, &Principal::Key(name.into())).await?;
+        }
         if key != was {
             self.approvals.edit_key(who, tx, &was, &key).await?;
             tokio::time::sleep(limit::SEEN_WITHIN).await;

@@ -105,6 +105,7 @@ impl Record {
     fn entry<'a>(&'a self, call: &'a Call) -> audit::Call<'a> {
         audit::Call {
             caller: Some(call.caller()),
+            claims: call.config.policy.claims_read(),
             approved_by: &self.approved_by,
             peer: call.peer,
             tool: call.subject(),

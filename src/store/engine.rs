@@ -136,8 +136,11 @@ impl Engine {
     /// What opens the transaction that a lone statement needs, if it needs one. A pooler in transaction mode could
     /// otherwise send the statement's parsing and its execution to different server connections.
     pub fn begin_for_one(&self) -> Option<&'static str> {
-        self.is_postgres()
-            .then_some("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        // Every statement of ours is short, but on a large `journal` the planner would spend 400 ms compiling some.
+        self.is_postgres().then_some(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'; \
+             SET LOCAL jit = off",
+        )
     }
 
     pub fn origin(&self) -> Origin {

@@ -33,6 +33,8 @@ async fn version_1_opens_whole() {
     assert_eq!((&keys[1]["groups"], &keys[1]["requests"]), (&json!(["editors"]), &json!(6)));
     let outcomes: Vec<_> = gateway.rows(&["log"]).await.iter().map(|row| row["outcome"].clone()).collect();
     assert_eq!(outcomes, ["ok", "ok", "ok", "invalid", "limited", "pending", "ok", "ok"]);
+    let whose = |row: &serde_json::Value| json!([row["owner"], row["groups"], row["plan"], row["approved_by"]]);
+    assert!(gateway.rows(&["log"]).await.iter().all(|row| whose(row) == json!([null, [], null, []])));
     gateway.ok(&["log", "verify", "--head", "c26c1dda22e8:18:a573701fceb6248ccab7dce629eb8f15"]).await;
     assert!(gateway.ok(&["log", "export"]).await.contains("Rendered 70 seconds"));
     assert!(gateway.cli(&["report", "capture.jsonl"]).await.stdout.contains("integer expected, string in 1 of 3"));

@@ -21,6 +21,8 @@ async fn an_auditor_reads_everything_and_changes_nothing() {
         "freeze",
         "unfreeze",
         "keys create more",
+        "keys edit agent --group dev",
+        "slack link",
         "keys rotate agent",
         "keys revoke agent",
         "keys rotate-seal",
@@ -29,6 +31,7 @@ async fn an_auditor_reads_everything_and_changes_nothing() {
         assert!(refused.code == Some(1) && refused.stderr.contains("yours is auditor"), "{line}: {refused:?}");
     }
     assert_eq!(gateway.pending().await, id);
+    assert_eq!(client(&gateway, &auditor, "app").call("create_note", json!({})).await.status, 403);
     assert!(upstream.seen("create_note").is_empty());
 }
 
@@ -40,6 +43,8 @@ async fn limits_hold(gateway: &Gateway) {
         let note = format!("by {name}.");
         calls.push((hold(gateway, &client(gateway, &key, upstream), json!({ "note": note })).await, note));
     }
+    // On PostgreSQL this also copies the records that the gateway then reads.
+    gateway.logged("pending", 3).await;
     for (name, limits, visible) in [
         ("a", "--only-upstream billing", [true, false, true]),
         ("b", "--only-group support", [true, true, false]),
@@ -47,8 +52,10 @@ async fn limits_hold(gateway: &Gateway) {
     ] {
         let key = gateway.create_key(&words(&format!("{name} --role approver {limits}"))).await;
         let listed = remote(gateway, &key, "approvals list --all --json").await.stdout;
+        let logged = remote(gateway, &key, "log --events --json").await.stdout;
+        assert!(!logged.contains("key_created"), "{logged}");
         for ((id, note), visible) in calls.iter().zip(visible) {
-            assert_eq!(listed.contains(note), visible, "{limits}: {note}");
+            assert_eq!((listed.contains(note), logged.contains(note)), (visible, visible), "{limits}: {note}");
             let shown = remote(gateway, &key, &format!("approvals show {id}")).await;
             assert_eq!(shown.stdout.contains(note), visible, "{limits}: {shown:?}");
             for verb in ["approve", "deny"].iter().filter(|_| !visible) {
@@ -91,4 +98,57 @@ async fn a_limit_that_would_mean_nothing_is_refused() {
         let refused = gateway.cli(&words(line)).await;
         assert!(refused.code == Some(1) && refused.stderr.contains(cause), "{line}: {refused:?}");
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: use .ci/test"]
+async fn a_database_from_before_owners_opens_and_its_approvals_are_in_no_group() {
+    let database = Database::create().await;
+    database
+        .run_inside(concat!(
+            include_str!("../../../src/store/migrations/1.sql"),
+            include_str!("../../../src/store/migrations/2.sql"),
+            r#"CREATE TABLE migrations (version BIGINT PRIMARY KEY); INSERT INTO migrations VALUES (1), (2);
+            INSERT INTO approvals VALUES ('ap_old', 1, 'b', 'ci', 'p', 'pending', '{"id":"ap_old","state":"pending",
+            "key":"ci","owner":"ci","upstream":"app","tool":"t","tool_digest":"","class":"irreversible","preview":"{}",
+            "need":{"rules":[],"by_class":true,"messages":[],"budgets":[],"approvers":[]},"votes":[],
+            "opened":"2027-01-01T00:00:00Z","since":"2027-01-01T00:00:00Z","expires":"2200-01-01T00:00:00Z"}',
+            0, 7000000000000000, 0, 1, 7000000000000000)"#
+        ))
+        .await;
+    let (_upstream, gateway) = start(&format!("store: {}\nrate_limits: per_replica", database.url)).await;
+    for (key, is_listed) in [("a --only-upstream app", true), ("b --only-group dev", false)] {
+        let key = gateway.create_key(&words(&format!("{key} --role approver"))).await;
+        let listed = remote(&gateway, &key, "approvals list").await;
+        assert_eq!((listed.code, listed.stdout.contains("ap_old")), (Some(0), is_listed), "{listed:?}");
+    }
+    database.remove().await;
+}
+
+#[tokio::test]
+async fn one_subject_under_two_names_neither_approves_their_own_call_nor_votes_twice() {
+    let company = Company::start(
+        "    roles: [{ role: approver, claims: { groups: leads } }]\n\
+         approvals: { hold: 50ms }\nrules: [{ approvers: { count: 2 } }]",
+    )
+    .await;
+    let gateway = &company.gateway;
+    let approve = async |id: &str| {
+        let bob = company.browser("bob");
+        sign_in(&bob).await;
+        let token = bob.get(CONSOLE).await.form_token();
+        bob.post(&format!("{CONSOLE}/approvals/{id}"), &[("token", &token), ("answer", "approve")]).await;
+        gateway.rows(&["approvals", "show", id]).await[0]["votes"].as_array().unwrap().len()
+    };
+    // The token has no email address, so its owner is the subject.
+    let issuer = company.config.lines().find_map(|line| line.trim().strip_prefix("issuer: ")).unwrap();
+    let expires = chrono::Utc::now().timestamp() + 600;
+    let claims = json!({ "iss": issuer, "aud": "https://gate.example/mcp", "sub": "bob", "exp": expires });
+    let token = company.directory().signer.sign(&claims);
+    assert_eq!(approve(&hold(gateway, &client(gateway, &token, "app"), json!({})).await).await, 0);
+
+    let other = hold(gateway, &client(gateway, &gateway.create_key(&["agent"]).await, "app"), json!({})).await;
+    assert_eq!(approve(&other).await, 1);
+    company.directory().people.get_mut("bob").unwrap()["email"] = json!("robert@example.com");
+    assert_eq!(approve(&other).await, 1);
 }

@@ -58,7 +58,7 @@ async fn rights_are_checked_at_each_press() {
     let message = slack.message(&["called by bo (agent)"]).await;
     for (user, then, cause) in [
         ("U1", "keys edit U1 --only-upstream billing", "no approval has the id"),
-        ("U2", "keys edit U2 --owner Bo", "someone else must approve"),
+        ("U2", "keys edit U2 --owner cy", "not linked"),
         ("U3", "keys revoke U3", "That did not work"),
         ("U4", "keys rotate U4", "not linked"),
     ] {
@@ -67,7 +67,8 @@ async fn rights_are_checked_at_each_press() {
         let answer = slack.press(&[0], user, &message, "Approve").await;
         assert!(answer.contains(cause), "{then}: {answer}");
     }
-    link(&slack, &gateway, "U5", "U5").await;
+    link(&slack, &gateway, "U5", "U5 --owner Bo").await;
+    assert!(slack.press(&[0], "U5", &message, "Approve").await.contains("someone else must approve"));
     assert!(slack.command(0, "U5", "/tidegate unlink").await.contains("no longer"));
     assert!(slack.press(&[0], "U5", &message, "Deny").await.contains("not linked"));
     assert_eq!(gateway.pending().await, id);
@@ -147,4 +148,31 @@ async fn replicas_share_one_message_and_count_a_repeated_press_once() {
     second.ok(&["log"]).await;
     assert_eq!(first.ok(&words("log --events")).await.matches("approval_approved").count(), 2);
     database.remove().await;
+}
+
+#[tokio::test]
+async fn a_person_who_signed_in_decides_until_the_issuer_removes_them() {
+    let slack = Slack::start().await;
+    let company = Company::start(&format!(
+        "    recheck: 4s\n    roles: [{{ role: approver, claims: {{ groups: leads }} }}]\n\
+         approvals: {{ hold: 50ms }}\nnotify: [{} }}]",
+        slack.receiver("C1")
+    ))
+    .await;
+    let (gateway, bob, page) = (&company.gateway, company.browser("bob"), format!("{CONSOLE}/slack"));
+    sign_in(&bob).await;
+    let token = bob.get(&page).await.form_token();
+    let typed = bob.post(&page, &[("token", &token)]).await.find("(/tidegate link [0-9a-z]+)");
+    slack.connected(1).await;
+    assert_eq!(slack.command(0, "UBOB", &typed).await, "You now decide as bob@example.com.");
+
+    let agent = client(gateway, &gateway.create_key(&["agent"]).await, "app");
+    let first = slack.message(&[&hold(gateway, &agent, json!({ "n": 1 })).await]).await;
+    assert!(slack.press(&[0], "UBOB", &first, "Approve").await.starts_with("Approved by bob@example.com"));
+
+    company.directory().people.remove("bob");
+    let id = hold(gateway, &agent, json!({ "n": 2 })).await;
+    tokio::time::sleep(std::time::Duration::from_millis(4100)).await;
+    assert!(slack.press(&[0], "UBOB", &slack.message(&[&id]).await, "Approve").await.contains("no longer works"));
+    assert_eq!(gateway.pending().await, id);
 }
