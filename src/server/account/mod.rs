@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::extract::{Path, Query, State};
-use axum::response::{Redirect, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Form, Router};
 use http::StatusCode;
@@ -46,12 +46,15 @@ struct Connect<'a> {
     upstream: &'a str,
     is_pasted: bool,
     help: Option<&'a str>,
+    /// Why the token that was just pasted was not taken.
+    refusal: Option<&'a str>,
 }
 
 /// Each handler is given a [`Visit`], whose session and form token have been checked.
 pub fn routes(services: &Services) -> Router {
     Router::new()
         .route("/account", get(list))
+        .route("/account/", get(list))
         .route("/account/connect/{upstream}", get(offer).post(connect))
         .route("/account/callback/{upstream}", get(callback))
         .route("/account/disconnect/{upstream}", post(disconnect))
@@ -96,9 +99,14 @@ async fn offer(
         );
         return Err(Problem(StatusCode::FORBIDDEN, cause));
     }
+    Ok(connect_page(&visit, upstream, None))
+}
+
+fn connect_page(visit: &Visit, upstream: &Upstream, refusal: Option<&str>) -> Response {
     let is_pasted = upstream.user_credential() == Some(UserCredential::Pasted);
     let help = upstream.per_caller.as_ref().and_then(|settings| settings.token_help.as_deref());
-    Ok(visit.page(&format!("Connect {name}"), &Connect { visit: &visit, upstream: &name, is_pasted, help }))
+    let name = upstream.name.as_str();
+    visit.page(&format!("Connect {name}"), &Connect { visit, upstream: name, is_pasted, help, refusal })
 }
 
 async fn connect(
@@ -106,13 +114,20 @@ async fn connect(
     Extension(visit): Extension<Visit>,
     Path(name): Path<String>,
     Form(form): Form<Fields>,
-) -> Result<Redirect> {
+) -> Result<Response> {
     let upstream = offered(&visit, &name)?;
     if upstream.user_credential() == Some(UserCredential::Pasted) {
-        connections.paste(&visit.caller, upstream, form.get("secret").map_or("", String::as_str)).await?;
-        return Ok(done(&visit, upstream));
+        let pasted = form.get("secret").map_or("", String::as_str);
+        let Err(error) = connections.paste(&visit.caller, upstream, pasted).await else {
+            return Ok(done(&visit, upstream).into_response());
+        };
+        // The form comes again, and the extension has the refusal recorded.
+        let problem = Problem::from(error);
+        let (status, page) = (problem.0, connect_page(&visit, upstream, Some(&problem.1)));
+        return Ok((status, Extension(problem), page).into_response());
     }
-    Ok(Redirect::to(connections.begin(&visit.caller, upstream, &visit.base, &visit.token).await?.as_str()))
+    Ok(Redirect::to(connections.begin(&visit.caller, upstream, &visit.base, &visit.token).await?.as_str())
+        .into_response())
 }
 
 async fn callback(

@@ -29,6 +29,10 @@ async fn a_pasted_token_is_sent_for_its_owner_alone_and_one_that_is_refused_is_a
         assert_eq!(paste(&ann, bad).await, 400);
     }
 
+    let again = Browser::of(&ann).await.post("/account/connect/app", &[("secret", "short")]).await.text;
+    assert!(again.contains("Not saved: a token has") && again.contains(r#"name="secret""#), "{again}");
+    assert!(gateway.ok(&["log", "--json"]).await.contains("a token has 16"));
+
     assert_eq!(paste(&ann, "wrong-0123456789abcdef").await, 303);
     let refused = read(&ann).await;
     assert!(refused.text().contains("does not accept the user's token") && link(&refused).contains("/connect/app"));
