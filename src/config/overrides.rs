@@ -6,6 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::names;
+use crate::catalog::Tool;
+use crate::text;
 use crate::wire::json;
 
 /// How clients see one tool. Rules, classes, pins and the log keep the upstream's own name and definition.
@@ -62,6 +64,31 @@ impl ToolOverrides {
     /// Whether another tool was given this one's name. A call of that name can only mean the other.
     pub fn is_shadowed(&self, own: &str) -> bool {
         self.renamed_to(self.shown_name(own)).is_some_and(|renamed| renamed != own)
+    }
+
+    /// Warnings about the overrides that change nothing in the upstream's `tools`, or that put one of them out of reach.
+    pub fn review(&self, upstream: &str, tools: &[Tool]) -> Vec<String> {
+        let hint = |nearest: Option<&str>| nearest.map(|name| format!("; the nearest is {name}")).unwrap_or_default();
+        let mut warnings = Vec::new();
+        for (own, written) in &self.0 {
+            let Some(tool) = tools.iter().find(|tool| tool.name == *own) else {
+                let nearest = hint(text::nearest(own, tools.iter().map(|tool| tool.name.as_str())));
+                warnings.push(format!("`tools` of {upstream} names {own}, which it does not list{nearest}"));
+                continue;
+            };
+            let (definition, declared) = (tool.definition.to_string(), &tool.definition["inputSchema"]["properties"]);
+            for argument in written.arguments.keys().filter(|it| description_of(&definition, it).is_none()) {
+                let names = declared.as_object().into_iter().flat_map(|declared| declared.keys().map(String::as_str));
+                let nearest = hint(text::nearest(argument, names));
+                warnings
+                    .push(format!("`tools` of {upstream} describes {argument}, which {own} does not take{nearest}"));
+            }
+        }
+        for name in tools.iter().map(|tool| &tool.name).filter(|name| self.is_shadowed(name)) {
+            warnings
+                .push(format!("`tools` of {upstream} gives another tool the name {name}, so its own can't be called"));
+        }
+        warnings
     }
 
     /// `Err` with a tool and what is wrong with its override.

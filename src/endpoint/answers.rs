@@ -14,13 +14,15 @@ use super::connection::Greeting;
 use super::listing::Section;
 use super::replies::Replies;
 use super::route::{self, invalid};
-use super::visit::{View, Visit};
+use super::visit::{View, Visit, message_of};
 use super::{search, standing, uris};
 use crate::config::{Endpoint, Upstream, names};
 use crate::mcp::{self, Era, Method, code, headers, reply};
 use crate::message::Message;
 use crate::pipeline::{Answer, Exchange, Inbound, Outbox, Refusal};
-use crate::truncate::Bounds;
+use crate::results::Shaping;
+use crate::text;
+use crate::truncate::{Bounds, READ_TOOL};
 use crate::upstream::{HealthState, Request};
 use crate::wire::json;
 
@@ -32,8 +34,11 @@ const MAX_PAGE: usize = 8 << 20;
 const EXTENSIONS: [&str; 2] = ["io.modelcontextprotocol/tasks", "io.modelcontextprotocol/ui"];
 const LEVELS: [&str; 8] = ["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"];
 
-pub fn answer(visit: &Visit<'_>, inbound: Inbound) -> Exchange {
+pub fn answer(visit: &Visit<'_>, mut inbound: Inbound) -> Exchange {
     let view = visit.view(&inbound);
+    if let Some(wrapped) = message_of(&inbound).and_then(|message| search::unwrap(&view, message).ok()?) {
+        (inbound.via.called_as, inbound.via.wrapper) = (Some(wrapped.name().to_owned()), Some(wrapped.wrapper));
+    }
     visit.shared.pipeline.answer(inbound, move |request, client| respond(view, request, client).boxed())
 }
 
@@ -56,6 +61,7 @@ async fn respond(mut view: View, request: &Request, client: &Outbox) -> Result<A
     };
     let (subject, arguments) = (message.subject().unwrap_or_default(), request.arguments());
     let (mut headers, results) = (HeaderMap::new(), view.shared.results.clone());
+    let bounds = Bounds { read_tool: search::read_tool(&view), ..view.config.file.results.bounds() };
     let result = match (message.method(), era) {
         (Method::Initialize, Era::Legacy) => {
             let (session, id) = view.shared.sessions.begin(&view.client)?;
@@ -68,11 +74,14 @@ async fn respond(mut view: View, request: &Request, client: &Outbox) -> Result<A
         (Method::Ping, Era::Legacy) => "{}".to_owned(),
         (Method::SetLevel, Era::Legacy) => set_level(&view, message).await?,
         (Method::TasksList, Era::Legacy) => list_tasks(&view).await,
-        (Method::ToolsCall, _) if subject == search::FIND => search::find(&view, arguments).await?,
-        (Method::ToolsCall, _) => {
-            let bounds = Bounds { read_tool: search::read_tool(&view), ..view.config.file.results.bounds() };
-            results.read_more(view.client.key(), arguments, bounds, era).await
+        (Method::ToolsCall, _) if subject == search::FIND && view.endpoint().search => {
+            search::find(&view, arguments).await?
         }
+        (Method::ToolsCall, _) if !subject.starts_with(READ_TOOL) => {
+            let wrapped = search::unwrap(&view, message)?;
+            return Err(unknown_tool(&view, wrapped.as_ref().map_or(subject, search::Wrapped::name)).await?);
+        }
+        (Method::ToolsCall, _) => results.read_more(view.client.key(), arguments, bounds, era).await,
         (Method::ResourcesRead, _) => match route::instructions_of(&view, subject) {
             Some(upstream) => read_instructions(&view, upstream, subject).await?,
             None => {
@@ -90,7 +99,26 @@ async fn respond(mut view: View, request: &Request, client: &Outbox) -> Result<A
         },
     };
     let result = if era == Era::Modern { in_modern_form(&view, result) } else { result };
-    Ok(Answer { status: StatusCode::OK, headers, message: Some(Message::from_text(reply::result(id, &result))) })
+    let mut response = Message::from_text(reply::result(id, &result));
+    if bounds.lists && message.method().is_list() {
+        let (key, method, version) = (view.client.key(), message.method(), view.client.opening.version.as_str());
+        let masker = &view.config.masker;
+        let shaping = Shaping { key, tool: None, class: None, method, bounds, output_schema: None, version, masker };
+        response = results.shape(response, &shaping).await.message;
+    }
+    Ok(Answer { status: StatusCode::OK, headers, message: Some(response) })
+}
+
+async fn unknown_tool(view: &View, name: &str) -> Result<Refusal, Refusal> {
+    if search::is_own_tool(view, name) {
+        return Ok(invalid("this tool is listed, so call it directly"));
+    }
+    let catalog = Catalog::of(view, Section::Tools).await?;
+    let tools = catalog.visible();
+    let merged: Vec<_> = tools.iter().map(|tool| catalog.merged_name(tool)).collect();
+    let unprefixed = tools.iter().position(|tool| catalog.shown_name(tool) == name).map(|at| merged[at].as_str());
+    let nearest = unprefixed.or_else(|| text::nearest(name, merged.iter().map(String::as_str)));
+    Ok(Refusal::UnknownTool { nearest: nearest.map(str::to_owned), hidden: false })
 }
 
 fn check_version(view: &View, request: &Request) -> Result<(), Refusal> {

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::listing::{Listed, Offer, Section};
 use super::visit::View;
-use crate::config::{Config, Mode, Upstream, names};
+use crate::config::{Mode, Upstream, names};
 use crate::pipeline::{self, Refusal};
 use crate::policy::Target;
 use crate::tools::{Known, Status};
@@ -74,7 +74,7 @@ impl<'a> Catalog<'a> {
     pub fn visible(&self) -> Vec<Item<'_>> {
         let mut items = self.all();
         items.retain(|item| self.shows(item));
-        items.sort_by(|a, b| (&a.upstream.name, a.name).cmp(&(&b.upstream.name, b.name)));
+        items.sort_by(|a, b| (&a.upstream.name, self.shown_name(a)).cmp(&(&b.upstream.name, self.shown_name(b))));
         items.dedup_by(|a, b| Arc::ptr_eq(a.upstream, b.upstream) && a.name == b.name);
         items
     }
@@ -98,8 +98,13 @@ impl<'a> Catalog<'a> {
 
     /// The name of a tool or prompt at the endpoint.
     pub fn merged_name(&self, item: &Item<'_>) -> String {
-        let name = if self.section == Section::Tools { item.shown_name(&self.view.config) } else { item.name };
-        names::merged(&item.upstream.name, name)
+        names::merged(&item.upstream.name, self.shown_name(item))
+    }
+
+    /// An item's name after overrides, without its prefix.
+    pub fn shown_name<'b>(&'b self, item: &Item<'b>) -> &'b str {
+        let overrides = self.view.config.overrides(&item.upstream.name);
+        if self.section == Section::Tools { overrides.shown_name(item.name) } else { item.name }
     }
 
     /// A tool or prompt as the client gets it.
@@ -138,11 +143,6 @@ impl<'a> Item<'a> {
         self.listed.pages.tools.as_ref()?.get(self.name).map(Arc::as_ref)
     }
 
-    /// A tool's name after overrides, without its prefix.
-    pub fn shown_name<'b>(&'b self, config: &'b Config) -> &'b str {
-        config.overrides(&self.upstream.name).shown_name(self.name)
-    }
-
     fn named(&self) -> Option<&'a Named> {
         self.listed.pages.pages.iter().flat_map(|page| page.tools()).nth(self.position)?.as_ref()
     }
@@ -150,7 +150,7 @@ impl<'a> Item<'a> {
 
 async fn offer(view: &View, upstream: &Arc<Upstream>, section: Section) -> Offer {
     if let Some((own, changed)) = view.own_listing(upstream) {
-        own.refresh(&view.client, Some(changed));
+        own.refresh(&view.client, changed);
         own.wait(section, Duration::MAX).await;
         let offer = own.offer();
         if offer.list(section).is_some() {

@@ -10,13 +10,14 @@ use futures_util::{FutureExt, StreamExt};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
 
 use crate::auth::Identity;
 use crate::backoff::Backoff;
 use crate::config::{Endpoint, Upstream};
 use crate::mcp::client::{MAX_LIST, Pager, says_unknown_session};
 use crate::mcp::{self, Era, Method, code, headers, meta, reply};
-use crate::message::{Kind, Message};
+use crate::message::{Head, Kind, Message};
 use crate::pipeline::{Exchange, Findings, Inbound, Part, Pipeline, Refusal, SessionStatus, Transport, Verb, Via};
 use crate::text;
 use crate::tools::List;
@@ -32,6 +33,8 @@ const BRIEF: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// The pauses before a standing stream is opened again.
 const REOPEN: Backoff = Backoff::new(Duration::from_millis(250), LONGEST_PAUSE);
+/// How many messages that came beside responses may wait for a reader. Later ones are dropped.
+const MAX_STRAYS: usize = 16;
 /// A longer text of instructions is cut.
 const MAX_INSTRUCTIONS: usize = 64 << 10;
 
@@ -82,6 +85,8 @@ pub struct Connection {
     pub status: Arc<SessionStatus>,
     /// The session and the version. Some servers change the session's id on the way.
     headers: Mutex<[Option<HeaderValue>; 2]>,
+    /// A server may put its requests and notifications on the stream of any request, and so on the endpoint's own.
+    strays: (mpsc::Sender<Message>, tokio::sync::Mutex<mpsc::Receiver<Message>>),
 }
 
 /// A whole list, before any caller's rights are applied.
@@ -166,7 +171,9 @@ impl Greeting {
 impl Connection {
     pub fn new(upstream: &Arc<Upstream>, handshake: Handshake) -> Self {
         let headers = [&handshake.session, &handshake.version].map(|value| value.as_ref()?.parse().ok());
-        Self { upstream: upstream.clone(), handshake, status: Arc::default(), headers: Mutex::new(headers) }
+        let (sender, receiver) = mpsc::channel(MAX_STRAYS);
+        let (headers, strays) = (Mutex::new(headers), (sender, receiver.into()));
+        Self { upstream: upstream.clone(), handshake, status: Arc::default(), headers, strays }
     }
 
     /// Does the handshake of the client's era.
@@ -191,7 +198,8 @@ impl Connection {
                 instructions: text::clip(&string("instructions").unwrap_or_default(), MAX_INSTRUCTIONS).into(),
             };
             let session = first.headers.lock()[0].as_ref().and_then(|id| id.to_str().ok()).map(str::to_owned);
-            let connection = Self::new(upstream, Handshake { session, version: string("protocolVersion"), greeting });
+            let handshake = Handshake { session, version: string("protocolVersion"), greeting };
+            let connection = Self { strays: first.strays, ..Self::new(upstream, handshake) };
             if client.era() == Era::Legacy {
                 connection.tell(client, Method::Initialized, "{}").await;
             }
@@ -260,8 +268,28 @@ impl Connection {
 
     /// Sends a notification, or a request whose result does not matter.
     pub async fn tell(&self, client: &Client, method: Method, params: &str) {
-        let mut exchange = self.start(client, post(client, method, params), None).0;
-        let _ = tokio::time::timeout(BRIEF, async { while exchange.next().await.is_some() {} }).await;
+        let _ = tokio::time::timeout(BRIEF, self.ask(client, method, params)).await;
+    }
+
+    /// Answers a server's request in a session that has no client behind it. Some servers list nothing until then.
+    pub async fn decline(&self, client: &Client, request: &Head) {
+        let Some(id) = request.id.as_deref() else { return };
+        let response = match request.method.as_deref() {
+            Some("ping") => reply::result(id, "{}"),
+            Some("roots/list") => reply::result(id, r#"{"roots":[]}"#),
+            _ => reply::error(Some(id), code::NO_SUCH_METHOD, "This session only lists, and has no user.", None),
+        };
+        let mut exchange = self.start(client, Verb::Post(mcp::Message::read(response.into())), None).0;
+        let _ = tokio::time::timeout(BRIEF, exchange.next()).await;
+    }
+
+    /// The server's requests and notifications that came with responses to the endpoint's own requests. It never ends.
+    pub fn strays(self: Arc<Self>) -> BoxStream<'static, Message> {
+        stream::unfold(self, |connection| async move {
+            let message = connection.strays.1.lock().await.recv().await?;
+            Some((message, connection))
+        })
+        .boxed()
     }
 
     pub async fn close(&self, client: &Client) {
@@ -290,7 +318,10 @@ impl Connection {
                     (status, last) = (whole, message);
                 }
                 Some(Part::Open { mut headers }) => self.take_id(&mut headers),
-                Some(Part::Event { event, .. }) => last = event.message,
+                Some(Part::Event { event, .. }) => match event.message {
+                    Some(message) if is_news(&message) => _ = self.strays.0.try_send(message),
+                    message => last = message,
+                },
                 None => break,
             }
         }
@@ -366,7 +397,6 @@ impl Follower {
                 }
                 Some(Part::Event { event, id }) => {
                     *last_event = id.or(last_event.take());
-                    let is_news = |message: &Message| matches!(message.head().kind, Kind::Request | Kind::Notification);
                     if let Some(message) = event.message.filter(is_news) {
                         return Some(Heard::Message(message));
                     }
@@ -396,6 +426,10 @@ impl Follower {
             }
         }
     }
+}
+
+fn is_news(message: &Message) -> bool {
+    matches!(message.head().kind, Kind::Request | Kind::Notification)
 }
 
 fn post(client: &Client, method: Method, params: &str) -> Verb {

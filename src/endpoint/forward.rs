@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
-use super::connection::{Client, Connection};
+use super::connection::Connection;
 use super::ids;
 use super::replies::Replies;
 use super::route::Route;
@@ -20,6 +20,7 @@ pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> E
     }
     let mut replies = Replies::to(visit, &inbound);
     let Some(session) = &visit.session else {
+        visit.shared.listings.note_use(&inbound.identity.caller.key, &inbound.upstream);
         return visit.shared.pipeline.exchange(inbound).edited(None, move |part| replies.edit(part));
     };
     if let Some(id) = message_of(&inbound).and_then(mcp::Message::request_id) {
@@ -29,7 +30,7 @@ pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> E
     loop {
         let connection = match session.connection(&inbound.upstream) {
             Some(connection) => connection,
-            None => match Box::pin(connect(session, &visit.view(&inbound).client, &inbound)).await {
+            None => match Box::pin(connect(visit, session, &inbound)).await {
                 Ok(connection) => connection,
                 Err(refusal) => return visit.refuse(inbound, refusal),
             },
@@ -77,8 +78,9 @@ fn apply(visit: &Visit<'_>, inbound: &mut Inbound, route: Route) -> Result<(), R
     Ok(())
 }
 
-async fn connect(session: &Session, client: &Client, inbound: &Inbound) -> Result<Arc<Connection>, Refusal> {
-    let connection = session.connect(client, &inbound.upstream).await?;
+async fn connect(visit: &Visit<'_>, session: &Session, inbound: &Inbound) -> Result<Arc<Connection>, Refusal> {
+    let _in_flight = visit.count(inbound)?;
+    let connection = session.connect(&visit.view(inbound).client, &inbound.upstream).await?;
     let id = message_of(inbound).and_then(mcp::Message::request_id);
     if id.is_some_and(|id| session.is_cancelled(id)) { Err(Refusal::Withdrawn) } else { Ok(connection) }
 }

@@ -7,17 +7,21 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
 use quick_cache::sync::Cache;
 use tokio::sync::{Notify, watch};
 
 use super::connection::{Client, Connection, Greeting, Heard, Pages};
 use super::ids;
 use super::session::Session;
+use crate::auth::Identity;
 use crate::backoff::Backoff;
 use crate::config::{Target, Upstream};
 use crate::mcp::Method;
+use crate::message::Kind;
+use crate::principal::{Caller, LISTER};
 use crate::upstream::Link;
 use crate::wire::json;
 
@@ -28,6 +32,8 @@ const STALE_PATIENCE: Duration = Duration::from_millis(250);
 /// A list is kept for its `ttlMs`, within these.
 const MIN_TTL: Duration = Duration::from_secs(1);
 const MAX_TTL: Duration = Duration::from_secs(300);
+/// The longest for an upstream that each user connects, since a user can disconnect it or connect another account.
+const CONNECTED_TTL: Duration = Duration::from_secs(5);
 /// The pauses between attempts at an upstream that fails.
 const RETRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
 /// How long the task stays for a client to open its standing stream.
@@ -47,7 +53,21 @@ pub enum Section {
     Templates,
 }
 
+/// Whose lists a listing holds.
+#[derive(Clone, Copy)]
+pub enum Owner<'a> {
+    /// Those of all callers that the upstream can't tell apart.
+    Everyone,
+    /// Those of one key's own child, or of its translated session.
+    Key,
+    /// Those of one legacy client's own session with the upstream.
+    Session(&'a Arc<Session>),
+}
+
 pub struct Listings {
+    lister: Arc<Identity>,
+    /// When each key last sent each upstream a modern request.
+    used: Cache<u64, Instant>,
     all: Cache<u64, Arc<Listing>>,
     /// The last greeting of each upstream that is the same for all callers, for a client of a new kind.
     greetings: Cache<[u8; 32], Arc<Greeting>>,
@@ -57,6 +77,8 @@ pub struct Listings {
 
 pub struct Listing {
     pub upstream: Arc<Upstream>,
+    /// Set if callers share the lists. In one caller's name, they could come from that caller's own child or session.
+    lister: Option<Arc<Identity>>,
     /// Set if the lists are those of one client's own session with the upstream.
     session: Option<Weak<Session>>,
     state: watch::Sender<State>,
@@ -126,35 +148,71 @@ impl Section {
     }
 }
 
+impl<'a> Owner<'a> {
+    fn is_shared(self, upstream: &Upstream) -> bool {
+        matches!(self, Self::Everyone) && !upstream.is_personal()
+    }
+
+    fn session(self) -> Option<&'a Arc<Session>> {
+        if let Self::Session(session) = self { Some(session) } else { None }
+    }
+}
+
 impl Default for Listings {
     fn default() -> Self {
-        Self { all: Cache::new(MAX_LISTINGS), greetings: Cache::new(MAX_LISTINGS), missed: Cache::new(MAX_MISSED) }
+        Self {
+            lister: Arc::new(Identity::new(Caller::agent(LISTER))),
+            used: Cache::new(MAX_LISTINGS),
+            all: Cache::new(MAX_LISTINGS),
+            greetings: Cache::new(MAX_LISTINGS),
+            missed: Cache::new(MAX_MISSED),
+        }
     }
 }
 
 impl Listings {
-    /// The listing for clients like this one, or that of its own `session` with the upstream.
-    pub fn of(&self, client: &Client, upstream: &Arc<Upstream>, session: Option<&Arc<Session>>) -> Arc<Listing> {
+    /// A new listing that is not everyone's starts from the lists of that one.
+    pub fn of(&self, client: &Client, upstream: &Arc<Upstream>, owner: Owner<'_>) -> Arc<Listing> {
         let link = client.pipeline.router.routes().links.get(&upstream.name).map(Arc::downgrade);
-        let forwarded = match &upstream.target {
-            Target::Remote(remote) => remote.forward_headers.iter().map(|name| client.headers.get(name)).collect(),
-            Target::Program(_) => Vec::new(),
+        let (address, opening, caller) =
+            (link.as_ref().map(|link| link.as_ptr() as usize), &client.opening, &client.identity.caller);
+        let key_of = |owner: Owner<'_>| {
+            let forwarded = match &upstream.target {
+                Target::Remote(remote) => remote.forward_headers.iter().map(|name| client.headers.get(name)).collect(),
+                Target::Program(_) => Vec::new(),
+            };
+            let who = (!owner.is_shared(upstream)).then_some((&caller.key, &caller.owner, &caller.groups, forwarded));
+            let session = owner.session().map(|session| &session.name);
+            ids::hash((upstream.place, address, &opening.version, &opening.capabilities, who, session))
         };
-        let caller = upstream.is_personal().then(|| (client.key(), &client.identity.caller.groups, forwarded));
-        let (address, opening) = (link.as_ref().map(|link| link.as_ptr() as usize), &client.opening);
-        let viewer = (&opening.version, &opening.capabilities, caller, session.map(|session| &session.name));
-        let new = || {
-            Ok::<_, std::convert::Infallible>(Arc::new(Listing {
-                upstream: upstream.clone(),
-                session: session.map(Arc::downgrade),
-                state: watch::Sender::new(State::default()),
-                versions: watch::Sender::new([0; 4]),
-                wake: Notify::new(),
-                _link: link.clone(),
-            }))
-        };
-        let Ok(listing) = self.all.get_or_insert_with(&ids::hash((upstream.place, address, viewer)), new);
+        let key = key_of(owner);
+        if let Some(listing) = self.all.get(&key) {
+            return listing;
+        }
+        let offer = self.all.get(&key_of(Owner::Everyone)).map(|common| common.offer()).unwrap_or_default();
+        let new = Arc::new(Listing {
+            upstream: upstream.clone(),
+            lister: owner.is_shared(upstream).then(|| self.lister.clone()),
+            session: owner.session().map(Arc::downgrade),
+            state: watch::Sender::new(State { offer, ..State::default() }),
+            versions: watch::Sender::new([0; 4]),
+            wake: Notify::new(),
+            _link: link,
+        });
+        let Ok(listing) = self.all.get_or_insert_with(&key, || Ok::<_, std::convert::Infallible>(new));
         listing
+    }
+
+    /// Notes that a modern caller has sent this upstream a request, and so may have a child or a session there.
+    pub fn note_use(&self, key: &str, upstream: &Upstream) {
+        let key = ids::hash((key, &upstream.name));
+        if self.used.get(&key).is_none_or(|last| last.elapsed() > Duration::from_secs(1)) {
+            self.used.insert(key, Instant::now());
+        }
+    }
+
+    pub fn is_in_use(&self, key: &str, upstream: &Upstream) -> bool {
+        self.used.get(&ids::hash((key, &upstream.name))).is_some_and(|last| last.elapsed() < upstream.idle)
     }
 
     /// The listing's greeting, or else the one that the upstream gave to any other client.
@@ -200,7 +258,8 @@ impl Listing {
             if changed.is_some_and(|changed| state.asked.is_none_or(|(asked, _)| asked < changed)) {
                 return Some(FIRST_PATIENCE);
             }
-            let patience = if state.asked.is_none() { FIRST_PATIENCE } else { STALE_PATIENCE };
+            let patience =
+                if state.asked.is_none() && state.offer.greeting.is_none() { FIRST_PATIENCE } else { STALE_PATIENCE };
             (!state.is_fetching() && state.due.is_none_or(|due| due <= Instant::now())).then_some(patience)
         });
     }
@@ -251,7 +310,10 @@ impl Listing {
         });
     }
 
-    async fn run(self: Arc<Self>, client: Client) {
+    async fn run(self: Arc<Self>, mut client: Client) {
+        if let Some(lister) = &self.lister {
+            (client.identity, client.peer, client.headers) = (lister.clone(), None, HeaderMap::new());
+        }
         loop {
             let draining = &client.pipeline.shutdown.draining;
             let has_fetched = draining.run_until_cancelled(self.serve(&client)).await.unwrap_or(false);
@@ -296,11 +358,9 @@ impl Listing {
             }
         };
         let hearing = async {
-            if hears {
-                self.hear(client, &connection).await;
-            }
-            if !connection.has_ended() {
-                std::future::pending::<()>().await;
+            match self.session {
+                Some(_) => std::future::pending().await,
+                None => self.hear(client, &connection, hears).await,
             }
         };
         tokio::select! {
@@ -315,13 +375,27 @@ impl Listing {
         has_fetched
     }
 
-    async fn hear(self: &Arc<Self>, client: &Client, connection: &Arc<Connection>) {
+    /// Takes what the server says unasked, on its standing stream too if it `announces` changes, until the session ends.
+    async fn hear(self: &Arc<Self>, client: &Client, connection: &Arc<Connection>, announces: bool) {
         let filter = r#"{"toolsListChanged":true,"promptsListChanged":true,"resourcesListChanged":true}"#;
-        let mut stream = connection.clone().follow(client.clone(), filter);
-        while let Some(heard) = stream.next().await {
+        let standing =
+            if announces { connection.clone().follow(client.clone(), filter) } else { stream::empty().boxed() };
+        let (mut standing, mut strays) = (standing.fuse(), connection.clone().strays());
+        loop {
+            let heard = tokio::select! {
+                heard = standing.next(), if !standing.is_done() => heard,
+                // A change that is announced beside a list is in that list.
+                stray = strays.next() => stray.filter(|it| it.head().kind == Kind::Request).map(Heard::Message),
+            };
             let patience = match heard {
-                Heard::Gap => Duration::ZERO,
-                Heard::Message(message) => {
+                None if connection.has_ended() => return,
+                None => continue,
+                Some(Heard::Gap) => Duration::ZERO,
+                Some(Heard::Message(request)) if request.head().kind == Kind::Request => {
+                    connection.decline(client, request.head()).await;
+                    continue;
+                }
+                Some(Heard::Message(message)) => {
                     let changed = Section::ALL.map(|it| message.head().method.as_ref() == Some(&it.notification()));
                     if !changed.contains(&true) {
                         continue;
@@ -356,8 +430,9 @@ impl Listing {
         if connection.has_ended() {
             return false;
         }
+        let longest = if self.upstream.needs_connection() { CONNECTED_TTL } else { MAX_TTL };
         self.state.send_modify(|state| match ttls.iter().min().copied().flatten() {
-            Some(ttl) => (state.due, state.retry) = (Some(Instant::now() + ttl.clamp(MIN_TTL, MAX_TTL)), None),
+            Some(ttl) => (state.due, state.retry) = (Some(Instant::now() + ttl.clamp(MIN_TTL, longest)), None),
             None => state.fail(),
         });
         true

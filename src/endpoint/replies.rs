@@ -109,6 +109,7 @@ impl Replies {
                 let asks = head.result_type.as_deref() == Some("input_required");
                 asks || head.task_id.is_some()
                     || self.is_qualified
+                    || head.is_cacheable_by_all && self.method == Method::ResourcesRead
                     || self.method.names_a_task()
                     || self.method == Method::Get
             }
@@ -141,6 +142,8 @@ impl Replies {
         self.edit_tasks(draft, "result");
         draft.edit_string(&["result", "requestState"], |own| Handle::RequestState.wrap(signer, key, upstream, own));
         self.label_inputs(draft, "result");
+        // For another key, the same URI may lead to another upstream.
+        draft.edit_string(&["result", "cacheScope"], |_| "private".to_owned());
         if self.is_qualified {
             draft
                 .edit_items(&["result", "contents"], |it| it.edit_string(&["uri"], |own| uris::qualify(upstream, own)));

@@ -59,7 +59,7 @@ pub fn by_name(visit: &Visit<'_>, inbound: &Inbound) -> Option<Route> {
 
 /// `None` if the endpoint answers the message itself.
 pub async fn find(visit: &Visit<'_>, inbound: &Inbound) -> Result<Option<Route>, Refusal> {
-    let view = &visit.view(inbound);
+    let (_in_flight, view) = (visit.count(inbound)?, &visit.view(inbound));
     let Some(message) = message_of(inbound) else { return Ok(resumed_stream(view, inbound)) };
     let (subject, is_legacy) = (message.subject().unwrap_or_default(), view.session.is_some());
     // Routing may ask upstreams for their lists, so what the pipeline would not admit goes no further.
@@ -67,17 +67,17 @@ pub async fn find(visit: &Visit<'_>, inbound: &Inbound) -> Result<Option<Route>,
         return Ok(None);
     }
     let route = match message.method() {
-        Method::ToolsCall => match search::unwrap(view, message)? {
-            Some(Wrapped { wrapper, call }) => {
-                let tool = named(view, Section::Tools, call.subject().unwrap_or_default()).await?;
-                let refusal = || invalid("this tool is listed, so call it directly");
-                Route { message: Some(Box::new(call)), wrapper: Some(wrapper), ..tool.ok_or_else(refusal)? }
+        Method::ToolsCall => {
+            let wrapped = search::unwrap(view, message)?;
+            let name = wrapped.as_ref().map_or(subject, Wrapped::name);
+            let Some(route) = named(view, Section::Tools, name).await? else { return Ok(None) };
+            match wrapped {
+                Some(Wrapped { wrapper, call }) => {
+                    Route { message: Some(Box::new(call)), wrapper: Some(wrapper), ..route }
+                }
+                None => route,
             }
-            None => match named(view, Section::Tools, subject).await? {
-                Some(route) => route,
-                None => return Ok(None),
-            },
-        },
+        }
         Method::PromptsGet => named(view, Section::Prompts, subject).await?.ok_or_else(|| no_prompt(subject))?,
         Method::ResourcesRead if results::is_ours(subject) || instructions_of(view, subject).is_some() => {
             return Ok(None);
@@ -102,7 +102,7 @@ pub async fn find(visit: &Visit<'_>, inbound: &Inbound) -> Result<Option<Route>,
     };
     let Some(state) = message.at(&STATE).filter(|_| message.continues()) else { return Ok(Some(route)) };
     let state = json::string(state).unwrap_or_default();
-    let foreign = || invalid("its `requestState` was edited or belongs to another call; start over without it");
+    let foreign = || Refusal::malformed(code::INVALID_PARAMS, "its `requestState` was edited, or is another call's");
     let opened = Handle::RequestState.open(&view.shared.signer, view.client.key(), &state);
     let (_, own) = opened.filter(|(upstream, _)| *upstream == route.upstream.name).ok_or_else(foreign)?;
     route.set(message, &STATE, &json::quote(own)).map(Some)
@@ -119,7 +119,7 @@ pub fn instructions_of<'a>(view: &'a View, uri: &str) -> Option<&'a Arc<Upstream
     view.endpoint().upstream(uri.strip_prefix(uris::QUALIFIED)?)
 }
 
-/// `None` for a tool of the endpoint's own, and for an unknown prompt.
+/// `None` for a tool of the endpoint's own, and for a name that leads to no upstream.
 async fn named(view: &View, section: Section, name: &str) -> Result<Option<Route>, Refusal> {
     if let Some((upstream, rest)) = view.endpoint().split(name) {
         let renamed = view.config.overrides(&upstream.name).renamed_to(rest).filter(|_| section == Section::Tools);
@@ -127,7 +127,6 @@ async fn named(view: &View, section: Section, name: &str) -> Result<Option<Route
             return Ok(Some(Route::with_subject(upstream, renamed.unwrap_or(rest))));
         }
         let catalog = Catalog::of_some(view, section, slice::from_ref(upstream)).await?;
-        // The first in the list's own order, as it was shown.
         let own =
             catalog.all().into_iter().filter(|item| catalog.merged_name(item) == name).map(|item| item.name).min();
         return Ok(Some(Route::with_subject(upstream, own.unwrap_or(rest))));
@@ -136,26 +135,16 @@ async fn named(view: &View, section: Section, name: &str) -> Result<Option<Route
         return Ok(None);
     }
     let catalog = Catalog::of(view, section).await?;
-    let tools = catalog.visible();
+    let tools = catalog.all();
     // An app's view calls its server's tools by their own names, and so does a notice from a Tidegate further on.
     let has_views = |upstream: &Arc<Upstream>| {
         tools.iter().any(|tool| Arc::ptr_eq(tool.upstream, upstream) && uris::views(tool).next().is_some())
     };
-    let same_name: Vec<_> = tools.iter().filter(|tool| tool.name == name).collect();
-    let meant: Vec<_> =
-        same_name.iter().filter(|tool| name.starts_with(READ_TOOL) || has_views(tool.upstream)).collect();
-    if let [tool] = meant[..] {
-        return Ok(Some(Route::with_subject(tool.upstream, name)));
-    }
-    if name.starts_with(READ_TOOL) {
-        return Ok(None);
-    }
-    let merged: Vec<_> = tools.iter().map(|tool| catalog.merged_name(tool)).collect();
-    let nearest = match same_name[..] {
-        [tool] => Some(catalog.merged_name(tool)),
-        _ => text::nearest(name, merged.iter().map(String::as_str)).map(str::to_owned),
-    };
-    Err(Refusal::UnknownTool { nearest, hidden: false })
+    let mut meant = (tools.iter())
+        .filter(|tool| tool.name == name && catalog.shows(tool))
+        .filter(|tool| name.starts_with(READ_TOOL) || has_views(tool.upstream));
+    let sole = meant.next().filter(|_| meant.next().is_none());
+    Ok(sole.map(|tool| Route::with_subject(tool.upstream, name)))
 }
 
 async fn resource(view: &View, uri: &str) -> Result<Route, Refusal> {

@@ -10,15 +10,15 @@ use super::visit::View;
 use super::{ids, uris};
 use crate::catalog::search::{Entry, Index};
 use crate::catalog::{Class, Tool};
-use crate::mcp::{Message, code};
+use crate::mcp::{Message, Method, code};
 use crate::pipeline::{Refusal, Wrapper};
 use crate::tools::Status;
 use crate::truncate::ReadTool;
 use crate::wire::{json, strict};
 
 pub const FIND: &str = "tidegate_find_tools";
-const CALL_READ: &str = "tidegate_call_read";
-const CALL: &str = "tidegate_call";
+const CALL_READ: &str = Wrapper::ReadsOnly.name();
+const CALL: &str = Wrapper::AnyClass.name();
 const DEFAULT_LIMIT: usize = 5;
 const MAX_LIMIT: usize = 50;
 const MAX_QUERY: usize = 1_000;
@@ -27,6 +27,12 @@ const MAX_QUERY: usize = 1_000;
 pub struct Wrapped {
     pub wrapper: Wrapper,
     pub call: Message,
+}
+
+impl Wrapped {
+    pub fn name(&self) -> &str {
+        self.call.subject().unwrap_or_default()
+    }
 }
 
 /// Whether the endpoint answers this tool itself.
@@ -84,7 +90,7 @@ pub fn definitions(servers: &[&str]) -> [Value; 3] {
 
 /// `None` unless the message calls one of the tools that run another.
 pub fn unwrap(view: &View, message: &Message) -> Result<Option<Wrapped>, Refusal> {
-    let wrapper = match message.subject().filter(|_| view.endpoint().search) {
+    let wrapper = match message.subject().filter(|_| view.endpoint().search && message.method() == Method::ToolsCall) {
         Some(CALL_READ) => Wrapper::ReadsOnly,
         Some(CALL) => Wrapper::AnyClass,
         _ => return Ok(None),
@@ -109,7 +115,7 @@ pub async fn find(view: &View, arguments: &str) -> Result<String, Refusal> {
     let limit = if given["limit"].is_null() { Some(DEFAULT_LIMIT as f64) } else { given["limit"].as_f64() };
     let (Some(query), Some(limit)) = (query, limit.filter(|limit| *limit >= 1.0)) else {
         let text = format!(
-            "Not run: `query` must be a text of 1 to {MAX_QUERY} bytes, and `limit` a number from 1 to {MAX_LIMIT}.\n\
+            "Not run: `query` must be a text of 1 to {MAX_QUERY} bytes, and `limit` a positive number, without quotes.\n\
              Correct them and call {FIND} again."
         );
         return Ok(json!({ "content": [{ "type": "text", "text": text }], "isError": true }).to_string());
@@ -128,6 +134,10 @@ pub async fn find(view: &View, arguments: &str) -> Result<String, Refusal> {
     };
     let tools: Vec<_> = found.iter().zip(uris::tool_texts(&catalog, &found)).map(describe).collect();
     let mut structured = format!(r#"{{"tools":[{}]}}"#, tools.join(","));
+    if tools.is_empty() {
+        let advice = "No tool matches. Search again in other words, such as the kind of thing and what to do with it.";
+        structured = json::set(&structured, &["advice"], &json::quote(advice)).unwrap_or(structured);
+    }
     let absent = catalog.offers.iter().filter(|(_, offer)| offer.list(Section::Tools).is_none());
     let absent: Vec<_> = absent.map(|(upstream, _)| &upstream.name).collect();
     if !absent.is_empty() {
@@ -150,7 +160,7 @@ fn index(catalog: &Catalog<'_>, all: &[Item<'_>]) -> Result<Arc<Index>, Refusal>
         let tools: Vec<_> = shown.collect::<Option<_>>().ok_or_else(|| Refusal::unavailable("a tool can't be read"))?;
         Ok(Arc::new(Index::new(all.iter().zip(&tools).map(|(item, tool)| Entry {
             upstream: &item.upstream.name,
-            name: item.shown_name(config),
+            name: catalog.shown_name(item),
             description: &tool.description,
             tool,
         }))))

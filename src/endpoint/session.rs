@@ -32,6 +32,8 @@ const STORED_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_STORED_PER_KEY: i64 = 100_000;
 /// The cancellation of a request older than these goes to each upstream that the client has a session with.
 const MAX_RECENT: usize = 64;
+/// For this long after an upstream has failed to open a session, requests get that failure and no new attempt.
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub const MAX_SUBSCRIPTIONS: usize = 1_000;
 
 pub struct Sessions {
@@ -192,7 +194,9 @@ impl Session {
             return Ok(connection);
         }
         // Those who waited for an attempt share its fate, and don't each wait as long again.
-        if let Some((refusal, _)) = self.slot(upstream, |slot| slot.failed.clone()).filter(|(_, at)| *at >= asked) {
+        if let Some((refusal, _)) =
+            self.slot(upstream, |slot| slot.failed.clone()).filter(|(_, at)| *at + AFTER_FAILURE >= asked)
+        {
             return Err(refusal);
         }
         self.load(&client.endpoint).await;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::{OptionFuture, join_all};
-use futures_util::stream::{self, BoxStream, SelectAll};
+use futures_util::stream::{self, AbortHandle, BoxStream, SelectAll};
 use futures_util::{FutureExt, StreamExt};
 use http::HeaderMap;
 use serde_json::{Value, json};
@@ -46,7 +46,7 @@ struct Standing {
     changes: SelectAll<BoxStream<'static, Vec<Section>>>,
     relayed: SelectAll<BoxStream<'static, Message>>,
     /// The connections that `relayed` follows.
-    followed: Vec<Arc<Connection>>,
+    followed: Vec<(Arc<Connection>, AbortHandle)>,
 }
 
 /// One upstream's part of a modern subscription: the client's name for each thing, by the upstream's own.
@@ -128,16 +128,28 @@ impl Standing {
                         changed.push(Section::Tools);
                     }
                 }
-                _ = look_around.tick() => Box::pin(look_after(&self.view, &self.listings)).await,
+                _ = look_around.tick() => {
+                    self.watch_lists();
+                    Box::pin(look_after_sessions(&self.view)).await;
+                }
             }
         }
     }
 
+    /// Subscribes to the listings that are new to this stream, and keeps all of them up to date.
     fn watch_lists(&mut self) {
-        let upstreams = self.view.endpoint().upstreams.iter().filter(|_| !self.wanted.is_empty());
-        self.listings = upstreams.map(|upstream| self.view.common_listing(upstream)).collect();
-        self.changes = stream::select_all(self.listings.iter().map(|listing| changes_of(listing)));
-        self.listings.iter().for_each(|listing| listing.watch(&self.view.client));
+        let view = &self.view;
+        for upstream in view.endpoint().upstreams.iter().filter(|_| !self.wanted.is_empty()) {
+            // A legacy client hears of its own session's changes from that session.
+            let own = view.own_listing(upstream).filter(|_| view.session.is_none()).map(|(own, _)| own);
+            for listing in [view.common_listing(upstream)].into_iter().chain(own) {
+                if !self.listings.iter().any(|known| Arc::ptr_eq(known, &listing)) {
+                    self.changes.push(changes_of(&listing));
+                    self.listings.push(listing.clone());
+                }
+                listing.watch(&view.client);
+            }
+        }
     }
 
     /// The lists that the client was given without an upstream's part, which has come before this stream opened.
@@ -154,6 +166,7 @@ impl Standing {
         let before = Section::ALL.map(|section| fingerprint(&self.view, section));
         self.view.client.endpoint = config.endpoint(self.view.endpoint().name())?.clone();
         self.view.config = config;
+        (self.listings, self.changes) = Default::default();
         self.watch_lists();
         join_all(self.listings.iter().map(|listing| listing.wait(Section::Tools, FIRST_LISTING))).await;
         for listing in &self.listings {
@@ -167,12 +180,19 @@ impl Standing {
     fn follow_sessions(&mut self) {
         let Some(session) = &self.view.session else { return };
         let connections = session.connections(self.view.endpoint());
-        for connection in connections.iter().filter(|it| !self.followed.iter().any(|known| Arc::ptr_eq(it, known))) {
-            let replies = Replies::on(&self.view, connection);
-            let messages = messages(connection.clone().follow(self.view.client.clone(), "{}"));
-            self.relayed.push(messages.map(move |message| replies.message(message)).boxed());
+        let is_over =
+            |(followed, _): &mut (Arc<Connection>, _)| !connections.iter().any(|it| Arc::ptr_eq(it, followed));
+        self.followed.extract_if(.., is_over).for_each(|(_, stream)| AbortHandle::abort(&stream));
+        for connection in connections {
+            if self.followed.iter().any(|(followed, _)| Arc::ptr_eq(followed, &connection)) {
+                continue;
+            }
+            let replies = Replies::on(&self.view, &connection);
+            let standing = messages(connection.clone().follow(self.view.client.clone(), "{}"));
+            let (said, handle) = stream::abortable(stream::select(standing, connection.clone().strays()));
+            self.relayed.push(said.map(move |message| replies.message(message)).boxed());
+            self.followed.push((connection, handle));
         }
-        self.followed = connections;
     }
 
     /// Subscribes at the upstreams whose resources and tasks are named, and gives the one acknowledgement.
@@ -256,8 +276,7 @@ impl Share {
     }
 }
 
-async fn look_after(view: &View, listings: &[Arc<Listing>]) {
-    listings.iter().for_each(|listing| listing.watch(&view.client));
+async fn look_after_sessions(view: &View) {
     let Some(session) = &view.session else { return };
     if session.has_replicas() {
         session.all_connections(view.endpoint()).await;

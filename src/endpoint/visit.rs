@@ -8,10 +8,11 @@ use http::{HeaderName, HeaderValue};
 
 use super::connection::{Client, Opening};
 use super::ids;
-use super::listing::{Listing, Section};
+use super::listing::{Listing, Owner, Section};
 use super::session::Session;
 use super::shared::Shared;
 use crate::config::{Config, Endpoint, Upstream};
+use crate::limit::{Permit, Space};
 use crate::mcp::{self, Method, headers, meta};
 use crate::pipeline::{Exchange, Inbound, Refusal, Verb};
 use crate::principal::Caller;
@@ -39,6 +40,15 @@ impl Visit<'_> {
     /// Records the message and its refusal. If the pipeline would not admit it, that refusal comes first.
     pub fn refuse(&self, inbound: Inbound, refusal: Refusal) -> Exchange {
         self.shared.pipeline.answer(inbound, move |_, _| std::future::ready(Err(refusal)).boxed())
+    }
+
+    /// Counts a request as in flight while it waits for a list or a session, before the pipeline counts it.
+    pub fn count(&self, inbound: &Inbound) -> Result<Option<Permit>, Refusal> {
+        let (caller, admission) = (&inbound.identity.caller, &self.shared.pipeline.admission);
+        let may_wait = |message: &mcp::Message| message.subject().is_some() || message.method() == Method::Complete;
+        let max = self.config.plan(&caller.plan).concurrent;
+        let permit = || admission.permit(Space::Calls, &caller.key, "requests in flight", max);
+        message_of(inbound).is_some_and(may_wait).then(permit).transpose()
     }
 
     pub fn view(&self, inbound: &Inbound) -> View {
@@ -72,17 +82,23 @@ impl View {
         &self.client.identity.caller
     }
 
-    /// The listing that clients like this one share. Under `run` there is one client, and a second session would start
-    /// each server twice.
+    /// The listing that clients like this one share. Under `run` there is one client, and a listing apart from its own
+    /// would start each server twice.
     pub fn common_listing(&self, upstream: &Arc<Upstream>) -> Arc<Listing> {
-        self.shared.listings.of(&self.client, upstream, self.session.as_ref().filter(|_| self.config.laptop))
+        let own = self.session.as_ref().map_or(Owner::Key, Owner::Session);
+        self.shared.listings.of(&self.client, upstream, if self.config.laptop { own } else { Owner::Everyone })
     }
 
-    /// The listing of the client's own session, once the upstream has told that session of a change, and when it did.
-    pub fn own_listing(&self, upstream: &Arc<Upstream>) -> Option<(Arc<Listing>, Instant)> {
-        let session = self.session.as_ref()?;
-        let changed = session.lists_changed(upstream)?;
-        Some((self.shared.listings.of(&self.client, upstream, Some(session)), changed))
+    /// The client's own listing, where its calls may have changed what the upstream offers it. With it comes the time
+    /// at which the upstream last said so to a legacy session.
+    pub fn own_listing(&self, upstream: &Arc<Upstream>) -> Option<(Arc<Listing>, Option<Instant>)> {
+        let listings = &self.shared.listings;
+        if let Some(session) = &self.session {
+            let changed = session.lists_changed(upstream)?;
+            return Some((listings.of(&self.client, upstream, Owner::Session(session)), Some(changed)));
+        }
+        let is_own = listings.is_in_use(self.client.key(), upstream);
+        is_own.then(|| (listings.of(&self.client, upstream, Owner::Key), None))
     }
 
     /// The key under which it is noted that this client's list lacked an upstream's part.

@@ -15,8 +15,8 @@ async fn an_endpoint_has_the_upstreams_that_it_names_and_those_of_the_endpoints_
 #[tokio::test]
 async fn with_one_upstream_plain_mcp_is_that_upstream() {
     let upstream = Upstream::start().await;
-    let client = Gateway::start(&upstream, "endpoints: { all: {} }").await;
-    assert_eq!(client.client(Era::Modern).call("read_note", json!({})).await.outcome(), "ok");
+    let gateway = Gateway::start(&upstream, "endpoints: { all: {} }").await;
+    assert_eq!(gateway.client(Era::Modern).call("read_note", json!({})).await.outcome(), "ok");
 }
 
 #[tokio::test]

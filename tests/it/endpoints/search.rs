@@ -47,11 +47,15 @@ async fn the_reading_tool_refuses_all_but_reads_and_the_other_is_judged_as_the_t
     let client = pair.client_at("all", Era::Modern).await;
     for name in ["a__create_note", "a__delete_note"] {
         let refused = client.call("tidegate_call_read", json!({ "name": name })).await;
-        assert!(refused.outcome() == "denied" && refused.text().contains("with tidegate_call."), "{refused:?}");
+        assert!(
+            refused.result()["isError"] == true && refused.text().contains("with tidegate_call and"),
+            "{refused:?}"
+        );
     }
     assert!(pair.gateway.rows(&["approvals", "list"]).await.is_empty() && pair.a.seen("tools/call").is_empty());
     assert_eq!(client.call("tidegate_call", json!({ "name": "a__create_note" })).await.outcome(), "ok");
-    assert_eq!(client.call("tidegate_call", json!({ "name": "a__delete_note" })).await.outcome(), "pending");
+    let held = client.call("tidegate_call", json!({ "name": "a__delete_note" })).await;
+    assert!(held.outcome() == "pending" && held.text().contains("a__delete_note (through tidegate_call)"), "{held:?}");
 }
 
 #[tokio::test]
@@ -76,7 +80,7 @@ async fn a_badly_wrapped_call_says_what_is_wrong_and_runs_nothing() {
         ("tidegate_call", json!({ "name": "a__create_note", "title": "x" }), "`title` must be inside `arguments`"),
         ("tidegate_call", json!({ "name": "a__create_note", "arguments": "{}" }), "`arguments` must be an object"),
         ("tidegate_call_read", json!({ "name": "tidegate_call" }), "call it directly"),
-        ("tidegate_call", json!({ "name": "get_tides" }), "The nearest is b__get_tides"),
+        ("tidegate_call", json!({ "name": "get_tides" }), "no tool named get_tides. The nearest is b__get_tides"),
         ("tidegate_find_tools", json!({ "query": " " }), "`query` must be"),
         ("tidegate_find_tools", json!({ "query": "x", "limit": 0 }), "`limit`"),
     ] {
