@@ -4,6 +4,7 @@ mod calls;
 mod config;
 mod health;
 mod lists;
+mod replicas;
 mod resources;
 mod search;
 mod sessions;
