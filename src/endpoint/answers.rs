@@ -43,7 +43,7 @@ pub fn answer(visit: &Visit<'_>, mut inbound: Inbound) -> Exchange {
 }
 
 async fn respond(mut view: View, request: &Request, client: &Outbox) -> Result<Answer, Refusal> {
-    check_version(&view, request)?;
+    check_client(&view, request)?;
     let (era, session) = (view.client.era(), view.session.clone());
     let Some(message) = &request.message else {
         return match (&session, request.method) {
@@ -121,7 +121,10 @@ async fn unknown_tool(view: &View, name: &str) -> Result<Refusal, Refusal> {
     Ok(Refusal::UnknownTool { nearest: nearest.map(str::to_owned), hidden: false })
 }
 
-fn check_version(view: &View, request: &Request) -> Result<(), Refusal> {
+fn check_client(view: &View, request: &Request) -> Result<(), Refusal> {
+    if view.client.opening.is_too_large() {
+        return Err(Refusal::malformed(code::INVALID_PARAMS, "the client's capabilities are larger than 4 KiB"));
+    }
     let header = headers::text_of(&request.headers, &headers::VERSION).filter(|_| view.session.is_some());
     let requested = match header {
         Some(header) if !mcp::LEGACY_VERSIONS.contains(&header) => header,

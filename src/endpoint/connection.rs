@@ -38,6 +38,20 @@ const MAX_STRAYS: usize = 16;
 /// A longer text of instructions is cut.
 const MAX_INSTRUCTIONS: usize = 64 << 10;
 
+/// A legacy client's travel in its session id, which is a header.
+const MAX_CAPABILITIES: usize = 4 << 10;
+/// The capabilities by which servers choose what to list, each in one fixed form.
+const LISTED_BY: [(&[&str], &str); 8] = [
+    (&["elicitation"], "{}"),
+    (&["elicitation", "form"], "{}"),
+    (&["elicitation", "url"], "{}"),
+    (&["sampling"], "{}"),
+    (&["roots"], "{}"),
+    (&["tasks"], r#"{"requests":{"sampling":{"createMessage":{}},"elicitation":{"create":{}}}}"#),
+    (&["extensions", "io.modelcontextprotocol/tasks"], "{}"),
+    (&["extensions", "io.modelcontextprotocol/ui"], r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#),
+];
+
 /// What a client says of itself, in `initialize` or with each modern request.
 #[derive(Serialize, Deserialize)]
 pub struct Opening {
@@ -123,6 +137,22 @@ impl Opening {
             client: serde_json::json!({ "name": field("name"), "version": field("version") }).to_string(),
         }
     }
+
+    pub fn is_too_large(&self) -> bool {
+        self.capabilities.len() > MAX_CAPABILITIES
+    }
+
+    /// The same for all clients of one kind. There are few kinds, so no caller can make many shared listings.
+    pub fn kind(&self) -> Self {
+        let mut capabilities = "{}".to_owned();
+        for (path, form) in LISTED_BY {
+            if json::at(&self.capabilities, path).is_some_and(|given| given != "null") {
+                capabilities = json::set(&capabilities, path, form).unwrap_or(capabilities);
+            }
+        }
+        let client = serde_json::json!({ "name": "tidegate", "version": env!("CARGO_PKG_VERSION") }).to_string();
+        Self { version: self.version.clone(), capabilities, client }
+    }
 }
 
 impl Client {
@@ -132,7 +162,7 @@ impl Client {
 
     pub fn is_supported(&self) -> bool {
         let version = self.opening.version.as_str();
-        version == mcp::MODERN_VERSION || mcp::LEGACY_VERSIONS.contains(&version)
+        (version == mcp::MODERN_VERSION || mcp::LEGACY_VERSIONS.contains(&version)) && !self.opening.is_too_large()
     }
 
     pub fn key(&self) -> &str {

@@ -7,12 +7,14 @@ use http::HeaderValue;
 use super::connection::Connection;
 use super::ids;
 use super::replies::Replies;
-use super::route::Route;
+use super::route::{Route, invalid};
 use super::session::{MAX_SUBSCRIPTIONS, Session};
 use super::visit::{Visit, message_of};
 use crate::mcp::{self, Method, code, headers};
 use crate::pipeline::{Exchange, Inbound, Part, Refusal, Transport, Verb};
 use crate::wire::json;
+
+const MAX_SUBSCRIBED_BYTES: usize = 64 << 10;
 
 pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> Exchange {
     if let Err(refusal) = apply(visit, &mut inbound, route) {
@@ -90,8 +92,11 @@ fn note_subscription(session: &Session, inbound: &Inbound) -> Result<(), Refusal
     let Some(message) = message_of(inbound) else { return Ok(()) };
     match (message.method(), message.subject()) {
         (Method::ResourcesSubscribe, Some(own)) => session.subscriptions(&inbound.upstream, |all| {
-            if all.len() >= MAX_SUBSCRIPTIONS && !all.contains_key(own) {
-                return Err(Refusal::Busy { rule: None, what: "subscriptions", max: MAX_SUBSCRIPTIONS as u32 });
+            let bytes = own.len() + all.keys().map(String::len).sum::<usize>();
+            if (all.len() >= MAX_SUBSCRIPTIONS || bytes > MAX_SUBSCRIBED_BYTES) && !all.contains_key(own) {
+                return Err(invalid(format!(
+                    "a session may subscribe to {MAX_SUBSCRIPTIONS} of a server's resources, with 64 KiB of URIs in all"
+                )));
             }
             all.insert(own.to_owned(), inbound.via.called_as.as_deref().unwrap_or(own).to_owned());
             Ok(())

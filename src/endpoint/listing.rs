@@ -176,6 +176,7 @@ impl Listings {
         let link = client.pipeline.router.routes().links.get(&upstream.name).map(Arc::downgrade);
         let (address, opening, caller) =
             (link.as_ref().map(|link| link.as_ptr() as usize), &client.opening, &client.identity.caller);
+        let kind = opening.kind();
         let key_of = |owner: Owner<'_>| {
             let forwarded = match &upstream.target {
                 Target::Remote(remote) => remote.forward_headers.iter().map(|name| client.headers.get(name)).collect(),
@@ -183,7 +184,8 @@ impl Listings {
             };
             let who = (!owner.is_shared(upstream)).then_some((&caller.key, &caller.owner, &caller.groups, forwarded));
             let session = owner.session().map(|session| &session.name);
-            ids::hash((upstream.place, address, &opening.version, &opening.capabilities, who, session))
+            let capabilities = if owner.is_shared(upstream) { &kind.capabilities } else { &opening.capabilities };
+            ids::hash((upstream.place, address, &opening.version, capabilities, who, session))
         };
         let key = key_of(owner);
         if let Some(listing) = self.all.get(&key) {
@@ -313,6 +315,7 @@ impl Listing {
     async fn run(self: Arc<Self>, mut client: Client) {
         if let Some(lister) = &self.lister {
             (client.identity, client.peer, client.headers) = (lister.clone(), None, HeaderMap::new());
+            client.opening = Arc::new(client.opening.kind());
         }
         loop {
             let draining = &client.pipeline.shutdown.draining;

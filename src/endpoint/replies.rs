@@ -38,6 +38,8 @@ pub struct Replies {
     id: Option<String>,
     /// The client read a resource by its qualified URI.
     is_qualified: bool,
+    /// The URI of a `resources/subscribe`.
+    subscribes: Option<String>,
 }
 
 /// A message's text, which is copied when it is first changed.
@@ -56,6 +58,10 @@ impl Replies {
             connection: None,
             method,
             id: message.filter(|_| visit.session.is_some()).and_then(|it| it.request_id()).map(str::to_owned),
+            subscribes: message
+                .filter(|_| method == Method::ResourcesSubscribe)
+                .and_then(|it| it.subject())
+                .map(str::to_owned),
             is_qualified: method == Method::ResourcesRead
                 && message.and_then(|it| it.subject()) != inbound.via.called_as.as_deref(),
         }
@@ -72,6 +78,7 @@ impl Replies {
             method: Method::Get,
             id: None,
             is_qualified: false,
+            subscribes: None,
         }
     }
 
@@ -103,6 +110,9 @@ impl Replies {
 
     pub fn message(&self, message: Message) -> Message {
         let head = message.head();
+        if let (Kind::Error, Some(refused), Some(session)) = (head.kind, &self.subscribes, &self.session) {
+            session.subscriptions(&self.upstream, |all| all.remove(refused));
+        }
         let needs_edits = match head.kind {
             Kind::Result => {
                 self.note_links(&message);

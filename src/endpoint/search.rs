@@ -139,6 +139,7 @@ pub async fn find(view: &View, arguments: &str) -> Result<String, Refusal> {
         structured = json::set(&structured, &["advice"], &json::quote(advice)).unwrap_or(structured);
     }
     let absent = catalog.offers.iter().filter(|(_, offer)| offer.list(Section::Tools).is_none());
+    let absent = absent.filter(|(it, _)| Catalog::cached(view, Section::Tools, std::slice::from_ref(it)).has_use());
     let absent: Vec<_> = absent.map(|(upstream, _)| &upstream.name).collect();
     if !absent.is_empty() {
         structured =

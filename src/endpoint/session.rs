@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::connection::{Client, Connection, Handshake, Opening};
 use super::ids;
 use crate::config::{Endpoint, Target, Upstream};
-use crate::mcp::{self, Era, Method, code, headers};
+use crate::mcp::{self, Era, Method, headers};
 use crate::pipeline::{Inbound, Refusal, Services, Verb};
 use crate::signer::Signer;
 use crate::store::{self, Store, Tally, args, row_id};
@@ -25,9 +25,9 @@ use crate::wire::json;
 
 /// Past this, the session that has been used least leaves memory, and is read from its id and the store when needed.
 const MAX_IN_MEMORY: usize = 65_536;
-/// They travel in the id, which is a header.
-const MAX_CAPABILITIES: usize = 4 << 10;
-/// How long the store keeps a session's upstream sessions, and that it was ended.
+/// How long other processes can learn that a session was ended. The tokens for this are shared by all keys.
+const ENDED_FOR: Duration = Duration::from_secs(10 * 60);
+/// How long the store keeps a session's upstream sessions.
 const STORED_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_STORED_PER_KEY: i64 = 100_000;
 /// The cancellation of a request older than these goes to each upstream that the client has a session with.
@@ -93,9 +93,7 @@ impl Sessions {
     pub fn begin(&self, client: &Client) -> Result<(Arc<Session>, HeaderValue), Refusal> {
         let (key, endpoint) = (client.key(), client.endpoint.name());
         let id = self.signer.sign_json(&["endpoint session", key, endpoint], &(fastrand::u64(..), &client.opening));
-        let too_large = || Refusal::malformed(code::INVALID_PARAMS, "its `capabilities` are larger than 4 KiB");
-        let fits = client.opening.capabilities.len() <= MAX_CAPABILITIES;
-        let header = HeaderValue::from_str(&id).ok().filter(|_| fits).ok_or_else(too_large)?;
+        let header = HeaderValue::from_str(&id).map_err(Refusal::unavailable)?;
         let session = self.make(key, endpoint, &id, client.opening.clone());
         self.open.insert(ids::hash((key, endpoint, id.as_str())), session.clone());
         Ok((session, header))
@@ -160,7 +158,11 @@ impl Sessions {
         let (key, endpoint) = (client.key(), client.endpoint.name());
         if session.name != row_id(&[key.as_bytes(), endpoint.as_bytes(), b""]) {
             session.ended.cancel();
-            let _ = self.store.spend(session.name.as_bytes(), chrono::Utc::now() + STORED_FOR).await;
+            // A session that never reached an upstream has nothing to lose or to leave behind.
+            if !connections.is_empty() {
+                let _ = self.store.spend(session.name.as_bytes(), chrono::Utc::now() + ENDED_FOR).await;
+                let _ = session.forget(key).await;
+            }
         }
         join_all(connections.iter().map(|connection| connection.close(client))).await;
     }
@@ -306,6 +308,13 @@ impl Session {
                 }
             });
         }
+    }
+
+    async fn forget(&self, key: &str) -> store::Result<()> {
+        let mut tx = self.store.write().await?;
+        let rows = tx.run("DELETE FROM endpoint_sessions WHERE session = $1 RETURNING id", args![self.name]).await?;
+        tx.tally(&Tally::name("endpoint_sessions", key), -(rows.len() as i64), 0).await?;
+        tx.commit().await
     }
 
     async fn save(&self, key: &str, connection: &Connection) -> store::Result<()> {

@@ -82,9 +82,9 @@ async fn a_failing_upstream_shows_its_last_error_and_comes_back_by_itself() {
         metrics.contains("tidegate_upstream_up{upstream=\"a\"} 1")
             && metrics.contains("tidegate_upstream_up{upstream=\"b\"} 0")
     );
-    assert!(
-        metrics.lines().any(|line| line.starts_with("tidegate_upstream_last_error") && line.contains("under repair"))
-    );
+    assert!(metrics.lines().any(|line| line.starts_with("tidegate_upstream_last_error_seconds{upstream=\"b\"}")));
+
+    assert!(!metrics.contains("under repair"), "anyone can read the metrics");
 
     let mut standing = stand(&client).await;
     declare(&pair.b, json!({ "tools": {} }), "");

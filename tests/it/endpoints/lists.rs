@@ -178,3 +178,19 @@ async fn prompts_and_their_completions_go_to_their_own_upstream() {
         assert_eq!(pair.a.seen("completion/complete").pop().unwrap().json["params"]["ref"]["name"], "review");
     }
 }
+
+#[tokio::test]
+async fn a_caller_who_varies_its_capabilities_makes_no_new_listings() {
+    let pair = Pair::start("").await;
+    let mut client = pair.gateway.client(Era::Legacy);
+    for n in 0..5 {
+        client.capabilities = json!({ "elicitation": { "n": n }, "experimental": { "n": n } });
+        assert_eq!(tools(&client.clone().initialized().await).await.len(), 8);
+    }
+    let [opening] = &pair.a.seen("initialize")[..] else { panic!("there was more than one session") };
+    assert_eq!(opening.json["params"]["capabilities"], json!({ "elicitation": {} }));
+
+    let mut client = pair.gateway.client(Era::Modern);
+    client.capabilities = json!({ "experimental": { "text": "x".repeat(5_000) } });
+    assert!(client.request("tools/list", json!({})).await.text().contains("4 KiB"));
+}

@@ -139,3 +139,19 @@ async fn a_legacy_subscription_is_heard_on_the_standing_stream_and_outlives_the_
     feeds.take().await.say(updated("file:///readme"));
     assert_eq!(standing.next().await.unwrap()["params"]["uri"], uri);
 }
+
+#[tokio::test]
+async fn a_sessions_subscriptions_are_bounded_and_a_refused_one_takes_no_room() {
+    let pair = libraries("").await;
+    let client = pair.client(Era::Legacy).await;
+    let subscribe = async |upstream: &str, n: usize| {
+        let uri = format!("tidegate:{upstream}/file:///{n}/{}", "x".repeat(40_000));
+        client.request("resources/subscribe", json!({ "uri": uri })).await
+    };
+    assert_eq!(subscribe("a", 1).await.outcome(), "ok");
+    assert!(subscribe("a", 2).await.text().contains("64 KiB"));
+    pair.b.on("resources/subscribe", async |seen| seen.error(-32602, "No such file"));
+    for n in 0..2 {
+        assert_eq!(subscribe("b", n).await.text(), "No such file");
+    }
+}
