@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use http::HeaderValue;
 
-use super::connection::{Client, Connection};
+use super::connection::Connection;
 use super::ids;
 use super::replies::Replies;
-use super::route::Route;
+use super::route::{Route, invalid};
 use super::session::{MAX_SUBSCRIPTIONS, Session};
 use super::visit::{Visit, message_of};
 use crate::mcp::{self, Method, code, headers};
 use crate::pipeline::{Exchange, Inbound, Part, Refusal, Transport, Verb};
 use crate::wire::json;
+
+const MAX_SUBSCRIBED_BYTES: usize = 64 << 10;
 
 pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> Exchange {
     if let Err(refusal) = apply(visit, &mut inbound, route) {
@@ -20,6 +22,7 @@ pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> E
     }
     let mut replies = Replies::to(visit, &inbound);
     let Some(session) = &visit.session else {
+        visit.shared.listings.note_use(&inbound.identity.caller.key, &inbound.upstream);
         return visit.shared.pipeline.exchange(inbound).edited(None, move |part| replies.edit(part));
     };
     if let Some(id) = message_of(&inbound).and_then(mcp::Message::request_id) {
@@ -29,7 +32,7 @@ pub async fn forward(visit: &Visit<'_>, mut inbound: Inbound, route: Route) -> E
     loop {
         let connection = match session.connection(&inbound.upstream) {
             Some(connection) => connection,
-            None => match Box::pin(connect(session, &visit.view(&inbound).client, &inbound)).await {
+            None => match Box::pin(connect(visit, session, &inbound)).await {
                 Ok(connection) => connection,
                 Err(refusal) => return visit.refuse(inbound, refusal),
             },
@@ -77,8 +80,9 @@ fn apply(visit: &Visit<'_>, inbound: &mut Inbound, route: Route) -> Result<(), R
     Ok(())
 }
 
-async fn connect(session: &Session, client: &Client, inbound: &Inbound) -> Result<Arc<Connection>, Refusal> {
-    let connection = session.connect(client, &inbound.upstream).await?;
+async fn connect(visit: &Visit<'_>, session: &Session, inbound: &Inbound) -> Result<Arc<Connection>, Refusal> {
+    let _in_flight = visit.count(inbound)?;
+    let connection = session.connect(&visit.view(inbound).client, &inbound.upstream).await?;
     let id = message_of(inbound).and_then(mcp::Message::request_id);
     if id.is_some_and(|id| session.is_cancelled(id)) { Err(Refusal::Withdrawn) } else { Ok(connection) }
 }
@@ -88,8 +92,11 @@ fn note_subscription(session: &Session, inbound: &Inbound) -> Result<(), Refusal
     let Some(message) = message_of(inbound) else { return Ok(()) };
     match (message.method(), message.subject()) {
         (Method::ResourcesSubscribe, Some(own)) => session.subscriptions(&inbound.upstream, |all| {
-            if all.len() >= MAX_SUBSCRIPTIONS && !all.contains_key(own) {
-                return Err(Refusal::Busy { rule: None, what: "subscriptions", max: MAX_SUBSCRIPTIONS as u32 });
+            let bytes = own.len() + all.keys().map(String::len).sum::<usize>();
+            if (all.len() >= MAX_SUBSCRIPTIONS || bytes > MAX_SUBSCRIBED_BYTES) && !all.contains_key(own) {
+                return Err(invalid(format!(
+                    "a session may subscribe to {MAX_SUBSCRIPTIONS} of a server's resources, with 64 KiB of URIs in all"
+                )));
             }
             all.insert(own.to_owned(), inbound.via.called_as.as_deref().unwrap_or(own).to_owned());
             Ok(())

@@ -93,7 +93,7 @@ pub async fn render_metrics(services: &Services, config: &Config) -> String {
             metrics.upstream_up.with_label_values(&[name]).set(f64::from(upstream.state == HealthState::Up));
         }
         if let Some(error) = upstream.last_error {
-            metrics.upstream_error.with_label_values(&[name, &error.cause]).set(error.time.timestamp() as f64);
+            metrics.upstream_error.with_label_values(&[name]).set(error.time.timestamp() as f64);
         }
     }
     metrics.store_up.set(services.store.is_up().into());

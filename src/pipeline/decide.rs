@@ -59,8 +59,10 @@ impl Decider {
             None => Box::pin(self.decide_references(&routed, record)).await?,
         };
         if call.via.wrapper == Some(Wrapper::ReadsOnly) && decision.class != Class::Read {
-            let why = "tidegate_call_read runs only calls that change nothing. Make this one with tidegate_call.";
-            return Err(Refusal::Denied { rule: None, why: why.into(), step_up: None });
+            let cause =
+                "this call can change something, so make it with tidegate_call and not tidegate_call_read".into();
+            record.rule = None;
+            return Err(Refusal::Malformed { status: http::StatusCode::OK, code: code::INVALID_PARAMS, cause });
         }
         let filled = decision.arguments.take().filter(|_| !call.is_observed());
         let mut decided = Decided { request: call.request.clone(), routed, tool, decision, is_private };

@@ -131,7 +131,15 @@ pub fn reply(call: &Call, refusal: &Refusal) -> Reply {
         is_probe: call.method() == Method::Discover,
         limited_as: call.config.file.limited_as,
     };
-    let text = refusal.text(call.via.called_as.as_deref().unwrap_or(name(call)));
+    let name = call.via.called_as.as_deref().unwrap_or(name(call));
+    // On a search endpoint the tool is in no list, and the model can reach it only through another.
+    let text = match (call.via.wrapper, refusal) {
+        (None, _) => refusal.text(name),
+        (Some(_), Refusal::UnknownTool { .. }) => {
+            refusal.text(name) + " Here, tidegate_find_tools stands in for tools/list."
+        }
+        (Some(wrapper), _) => refusal.text(&format!("{name} (through {})", wrapper.name())),
+    };
     // An upstream's failure may quote its credential.
     let text =
         if matches!(refusal, Refusal::Upstream(_)) { call.config.masker.text(&text) } else { text.as_str().into() };

@@ -48,6 +48,15 @@ pub enum Wrapper {
     ReadsOnly,
 }
 
+impl Wrapper {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::AnyClass => "tidegate_call",
+            Self::ReadsOnly => "tidegate_call_read",
+        }
+    }
+}
+
 /// What the pipeline tells an endpoint about its own request, beside the reply.
 #[derive(Default)]
 pub struct Findings {

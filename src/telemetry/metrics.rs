@@ -27,7 +27,7 @@ pub struct Metrics {
     pub reloads: IntCounterVec,
     /// By upstream, for those that have had a request.
     pub upstream_up: GaugeVec,
-    /// By upstream and cause. Each upstream has at most one.
+    /// By upstream. The cause is no label, since an upstream's error may quote a caller's arguments.
     pub upstream_error: GaugeVec,
     pub held: IntGauge,
     pub streams: IntGauge,
@@ -69,7 +69,7 @@ impl Metrics {
             cuts: counters("results_cut_total", "Results that were shortened.", &["upstream"])?,
             reloads,
             upstream_up: add(&registry, GaugeVec::new(upstream_up, &["upstream"]))?,
-            upstream_error: add(&registry, GaugeVec::new(upstream_error, &["upstream", "cause"]))?,
+            upstream_error: add(&registry, GaugeVec::new(upstream_error, &["upstream"]))?,
             held: gauge("calls_held", "Calls that this process is holding.")?,
             streams: gauge("streams_open", "Standing streams that this process has open.")?,
             approvals_pending: gauge("approvals_pending", "Approvals waiting for a decision, in all processes.")?,
