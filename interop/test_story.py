@@ -1,6 +1,7 @@
 """A company's day: npm's oidc-provider as its issuer, two replicas on PostgreSQL, real SDKs and a real browser."""
 
 import json
+import os
 import secrets
 import shutil
 import subprocess
@@ -55,7 +56,7 @@ class Company:
         return Client(self.cleanup, sdk, Endpoint(url=self.url, redirect=f"{self.issuer}/back"), browse=browse)
 
     def open_console(self, name: str) -> Page:
-        return self.sign_in(name, f"{self.console}/sign-in")
+        return self.sign_in(name, self.console)
 
     def sign_in(self, name: str, url: str) -> Page:
         page = self.page()
@@ -74,13 +75,14 @@ def sign_in_at_issuer(page: Page, name: str) -> None:
     page.get_by_role("button", name="Next").click()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def postgres() -> Iterator[str]:
-    """A server of the test's own, which stops when the shell's input ends."""
-    command = [str(HERE.parent / ".ci/with-services"), "sh", "-c", "echo $TIDEGATE_TEST_POSTGRES; cat"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as services:
-        assert services.stdout
-        yield services.stdout.readline().strip()
+    """The URL of an empty database."""
+    server = os.environ.get("TIDEGATE_TEST_POSTGRES") or pytest.skip("needs PostgreSQL: see .ci/with-services")
+    database = f"story_{secrets.token_hex(4)}"
+    subprocess.run(["psql", "-q", server, "-c", f"CREATE DATABASE {database}"], check=True)
+    yield f"{server.rpartition('/')[0]}/{database}"
+    subprocess.run(["psql", "-q", server, "-c", f"DROP DATABASE {database} WITH (FORCE)"], check=True)
 
 
 @pytest.fixture(scope="module")
@@ -102,8 +104,7 @@ def start_company(
     postgres: str, browser: Browser, tmp_path: Path, cleanup: ExitStack, upstreams: dict[str, object]
 ) -> Company:
     """It has a server for each of two teams, beside `upstreams`."""
-    database, secret = f"story_{secrets.token_hex(4)}", secrets.token_hex()
-    subprocess.run(["psql", "-q", postgres, "-c", f"CREATE DATABASE {database}"], check=True)
+    secret = secrets.token_hex()
     replicas = [Gateway(tmp_path / name, cleanup) for name in ("one", "two")]
     ports = [free_port() for _ in range(3)]
     issuer, public, console = (f"http://127.0.0.1:{port}" for port in ports)
@@ -125,7 +126,7 @@ def start_company(
     ]
     sign_in = {"client_id": "tidegate", "client_secret": secret, "recheck": f"{RECHECK}s", "roles": roles}
     settings = {
-        "store": f"{postgres.removesuffix('postgres')}{database}",
+        "store": postgres,
         "rate_limits": "per_replica",
         "encryption_keys": [secrets.token_hex()],
         "public_url": public,
@@ -171,7 +172,12 @@ def test_people_connect_approve_audit_and_are_cut_off(company):
     expect(eve.get_by_text("Nothing is waiting")).to_be_visible()
     expect(cy.get_by_role("article")).to_contain_text("ann@example.com")
     cy.get_by_role("button", name="Approve once").click()
-    assert succeeded(ann.finish()) == "ann@example.com refunded p_77, approved by cy@example.com"
+    # Tokens last only seconds here. If ann's has expired during the wait, her retry takes up the same approval.
+    result = ann.finish()
+    if result.get("isError"):
+        refused(result, "unauthenticated")
+        result = ann.call("billing__refund_payment", payment="p_77")
+    assert succeeded(result) == "ann@example.com refunded p_77, approved by cy@example.com"
 
     # The auditor finds that call by its owner's address, and can change nothing.
     di.get_by_role("link", name="Calls", exact=True).click()
@@ -181,8 +187,8 @@ def test_people_connect_approve_audit_and_are_cut_off(company):
     expect(di.get_by_role("main")).not_to_contain_text("bob@example.com")
     di.get_by_role("link", name="refund_payment").first.click()
     expect(di.get_by_role("main")).to_contain_text("cy@example.com")
-    for path, fields in [("/freeze", {}), ("/keys", {"name": "mine", "role": "admin"}), ("/tools/accept", {})]:
-        assert send_form(di, path, **fields) == 403
+    for path in ["/freeze", "/keys", "/tools/accept?upstream=billing&tool=get_caller&digest=0"]:
+        assert send_form(di, path, name="mine", role="admin") == 403
     assert company.replicas[1].rows("keys", "list") == []
 
     # People who are removed at the issuer are cut off, and the others' clients renew their tokens unseen.
@@ -237,4 +243,4 @@ def send_form(page: Page, path: str, **fields: str) -> int:
 
 
 def ended(gateway: Gateway) -> set[str]:
-    return {row["actor"] for row in gateway.rows("log", "--events") if row.get("action") == "sign_in_ended"}
+    return {row["actor"] for row in gateway.rows("log", "--events") if row.get("event") == "sign_in_ended"}

@@ -21,7 +21,6 @@ use http::{HeaderValue, StatusCode, header};
 pub use self::cookies::{Browser, cookies};
 pub use self::page::Problem;
 pub use self::session::Visit;
-pub use self::state::base_url;
 use self::state::{CALLBACK, Shared, Site};
 use super::http::Callers;
 use crate::auth::oauth::server::METADATA_PATH;

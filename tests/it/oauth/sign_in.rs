@@ -230,7 +230,9 @@ async fn a_sign_in_block_that_cannot_work_is_refused_with_its_cause() {
         (sign_in("roles: [{ role: admin, claims: {} }]"), "everyone would get its role"),
         (sign_in("roles: [{ role: admin, claims: { a: b }, only: { groups: [c] } }]"), "an admin sees every call"),
     ] {
-        let output = Gateway::prepare(&format!("{start}{yaml}\n")).cli(&["keys", "list"]).await;
+        let output = Gateway::prepare(&format!("{start}{yaml}\n"))
+            .cli(&["explain", "--file", "tools.json", "get_note", "{}"])
+            .await;
         assert!(output.code != Some(0) && output.stderr.contains(cause), "{output:?}");
     }
 }

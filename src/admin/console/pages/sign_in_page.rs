@@ -10,12 +10,7 @@ use crate::admin::console::show;
 use crate::admin::console::state::Console;
 
 #[derive(Template)]
-#[template(
-    source = r#"{% extends "sign_in.html" %}{% block issuer %}{% if let Some(url) = issuer_url %}
-    <a class="button primary" href="{{ url }}">Sign in with your company account</a>{% endif %}{% endblock %}"#,
-    ext = "html",
-    config = "src/admin/console/askama.toml"
-)]
+#[template(path = "sign_in.html", config = "src/admin/console/askama.toml")]
 pub struct SignInPage {
     /// The page to open afterwards.
     pub next: String,
