@@ -99,7 +99,8 @@ pub async fn require_session(
         Ok(None) => return (StatusCode::UNAUTHORIZED, SignInPage::new(&console, &here)).into_response(),
         Err(problem) => return problem.into_response(),
     };
-    if !who.may(Right::Read) && head.uri.path() != "/sign-out" {
+    let is_leaving = head.uri.path() == "/sign-out";
+    if !who.may(Right::Read) && !is_leaving {
         let cause = format!("{} has no role in the console; an admin can give one", who.person);
         return SignInPage { resume: false, ..SignInPage::new(&console, &here) }.failed(Problem::forbidden(cause));
     }
@@ -109,9 +110,12 @@ pub async fn require_session(
     let done = field(query, "done").iter().flat_map(|done| done.split(',')).take(50).map(str::to_owned).collect();
     let visit = Visit { console, session: session.into(), base, who, here, done, seed };
     head.extensions.insert(visit.clone());
-    let response = match is_ours {
-        true => next.run(Request::from_parts(head, Body::from(form))).await,
-        false => Problem::forbidden("this form is not from your session; load the page again").into_response(),
+    let response = if !is_ours {
+        Problem::forbidden("this form is not from your session; load the page again").into_response()
+    } else if is_form && !is_leaving && !visit.who.may(Right::Decide) {
+        Problem::forbidden("your role reads, and changes nothing").into_response()
+    } else {
+        next.run(Request::from_parts(head, Body::from(form))).await
     };
     // A page that shows its own form's error is left as it is.
     let is_page =
