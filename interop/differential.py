@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gateway import Gateway
 from orders import Json
@@ -63,7 +63,7 @@ class Visitor:
 
 
 def routes(
-    gateway: Gateway, visitors: Iterable[Visitor], upstream: Callable[[str], Json], **settings: object
+    gateway: Gateway, visitors: Iterable[Visitor], upstream: Callable[[str], Json], **settings: Any
 ) -> dict[str, dict[str, Endpoint]]:
     """Each visitor's endpoint on each route. `upstream` gives the config of a server, by a name for that visit."""
     names = [visitor.name for visitor in visitors]

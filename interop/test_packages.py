@@ -51,7 +51,9 @@ def test_the_demo_runs(launcher, env, tmp_path):
 @pytest.mark.parametrize("sdk", [Sdk("typescript", 1)], ids=str)
 def test_a_wrapped_server_outlives_the_cache(launcher, env, tmp_path, folder, connect):
     config = folder / ".mcp.json"
-    config.write_text(json.dumps({"mcpServers": {"files": {"command": "mcp-server-filesystem", "args": [str(folder)]}}}))
+    config.write_text(
+        json.dumps({"mcpServers": {"files": {"command": "mcp-server-filesystem", "args": [str(folder)]}}})
+    )
     subprocess.run([*launcher, "wrap", config], cwd=folder, env=env, check=True, timeout=PATIENCE)
     [cache] = [cache for cache in [tmp_path / ".npm", tmp_path / ".cache/uv"] if cache.exists()]
     shutil.rmtree(cache)
@@ -63,15 +65,23 @@ def test_a_wrapped_server_outlives_the_cache(launcher, env, tmp_path, folder, co
     assert "list_directory" in log
 
 
-@pytest.mark.parametrize("node_flags", [[], ["--import=data:text/javascript,delete process.execve"]], ids=["new", "old"])
+@pytest.mark.parametrize(
+    "node_flags", [[], ["--import=data:text/javascript,delete process.execve"]], ids=["new", "old"]
+)
 def test_the_npm_launcher_passes_on_output_status_and_signals(packages, env, tmp_path, node_flags):
     install = ["npm", "install", "--offline", "--ignore-scripts", "--no-audit", "--prefix", tmp_path]
     subprocess.run([*install, *packages.glob("*.tgz")], env=env, check=True, timeout=PATIENCE)
     command = ["node", *node_flags, str(tmp_path / "node_modules/.bin/tidegate")]
     [binary] = tmp_path.glob("node_modules/tidegate-*/tidegate")
     for arguments in [["schema"], ["no-such-command"]]:
-        launched, direct = (subprocess.run([*it, *arguments], env=env, capture_output=True) for it in [command, [binary]])
-        assert (launched.returncode, launched.stdout, launched.stderr) == (direct.returncode, direct.stdout, direct.stderr)
+        launched, direct = (
+            subprocess.run([*it, *arguments], env=env, capture_output=True) for it in [command, [binary]]
+        )
+        assert (launched.returncode, launched.stdout, launched.stderr) == (
+            direct.returncode,
+            direct.stdout,
+            direct.stderr,
+        )
 
     with running(demo(command), cwd=tmp_path, env=env, stdout=subprocess.PIPE) as process:
         assert process.stdout and any("Serving until" in line for line in process.stdout)

@@ -77,7 +77,8 @@ async fn a_caller_can_not_invent_a_label() {
 async fn the_dashboard_the_alerts_and_the_manual_name_only_real_metrics() {
     let upstream = Upstream::start().await;
     let gateway = Gateway::start(&upstream, BUDGET).await;
-    for tool in ["read_big", "create_note"] {
+    upstream.on("read_note", async |_| http::StatusCode::BAD_GATEWAY);
+    for tool in ["read_note", "read_big", "create_note"] {
         gateway.client(Era::Modern).call(tool, json!({})).await;
     }
     reaches(&gateway, "budget_used_ratio", &[], 0.25).await;
