@@ -81,7 +81,7 @@ impl Sessions {
         Ok(())
     }
 
-    /// Fails if the upstream turns the user's credential down. Any other fault shows at the next call.
+    /// Fails if the upstream turns the user's credential down, or can't be reached with it.
     pub async fn check_credential(&self, call: &mut Call, link: &Link, connection: &Connection) -> Result<(), Refusal> {
         self.attach(call, link, connection).await?;
         let mut params = "{}".to_owned();
@@ -89,10 +89,7 @@ impl Sessions {
             let value = call.at(&["params", "_meta", key]);
             params = value.and_then(|value| json::set(&params, &["_meta", key], value)).unwrap_or(params);
         }
-        match self.send(call, link, Method::ToolsList, &params, None).await {
-            Err(Refusal::Upstream(failure)) if failure.is_users => Err(failure.into()),
-            _ => Ok(()),
-        }
+        self.send(call, link, Method::ToolsList, &params, None).await.map(drop)
     }
 
     async fn open(

@@ -99,16 +99,15 @@ async fn a_modern_client_is_asked_once_and_its_retry_waits_for_the_user() {
         let asked = ann.call(tool, json!({})).await;
         let (key, question) = asked.result()["inputRequests"].as_object().unwrap().iter().next().unwrap();
         assert!(question["params"]["mode"] == "url" && asked.result()["resultType"] == "input_required");
-        let params = json!({ "name": tool, "arguments": {}, "inputResponses": { key: { "action": action } } });
-        let ann = ann.clone();
-        tokio::spawn(async move { ann.request("tools/call", params).await })
+        json!({ "name": tool, "arguments": {}, "inputResponses": { key: { "action": action } } })
     };
-    link(&retry("read_note", "decline").await.await.unwrap());
+    link(&ann.request("tools/call", retry("read_note", "decline").await).await);
 
     let mut browser = Browser::of(&ann).await;
     // The second tool needs another scope, and so a new connection in place of the first.
     for tool in ["read_note", "create_note"] {
-        let waiting = retry(tool, "accept").await;
+        let (client, params) = (ann.clone(), retry(tool, "accept").await);
+        let waiting = tokio::spawn(async move { client.request("tools/call", params).await });
         browser.connect("ann").await;
         assert_eq!(waiting.await.unwrap().outcome(), "ok");
         assert_eq!(upstream.seen(tool).pop().unwrap().json["params"]["inputResponses"], Value::Null);

@@ -73,6 +73,19 @@ async fn each_user_has_their_own_child_which_ends_when_they_disconnect() {
     }
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn the_connect_tool_says_so_if_the_users_child_does_not_start() {
+    for era in [Era::Legacy, Era::Modern] {
+        let yaml = "upstreams: { app: { command: [sh, -c, 'exit 3'], env: { TOKEN: '${caller.personal_token}' } } }";
+        let gateway = Gateway::with_config(yaml).await;
+        let ann = user(&gateway, "a", "ann", era).await.initialized().await;
+        assert_eq!(paste(&ann, "anns-0123456789abcdef").await, 303);
+        let reply = ann.call("tidegate_connect", json!({})).await;
+        assert_eq!(reply.outcome(), "upstream_failed", "{reply:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_config_that_would_share_or_expose_a_users_token_is_refused() {
     let token = "'${caller.personal_token}'";
