@@ -78,7 +78,7 @@ pub async fn consent(State(site): Shared, headers: HeaderMap, Form(given): Form<
     if given.answer != "allow" {
         return Ok(Redirect::to(&server.deny(&request)?));
     }
-    let url = site.sign_ins()?.begin(&browser.0, &format!("{base}{CALLBACK}"), Purpose::Client(request)).await;
+    let url = site.sign_ins()?.begin(&browser.0, &format!("{base}{CALLBACK}"), Purpose::Client(request.into())).await;
     Ok(Redirect::to(url.map_err(Problem::from)?.as_str()))
 }
 

@@ -10,7 +10,6 @@ use super::page::Problem;
 use crate::auth::oauth::sign_in::{Backing, SignIns};
 use crate::auth::oauth::{base_of, server};
 use crate::auth::{Keys, Throttle};
-use crate::config::Config;
 use crate::mcp::headers::text_of;
 use crate::pipeline::Pipeline;
 use crate::server::http::Callers;
@@ -34,19 +33,15 @@ pub enum Purpose {
     /// To open this page under `/account`.
     Page(String),
     /// To give a code to the client that the person has allowed.
-    Client(server::Request),
-}
-
-/// The address of the MCP port's root, with no slash at its end, if `public_url` is set.
-pub fn base_url(config: &Config) -> Option<String> {
-    config.file.public_url.as_ref().map(base_of)
+    Client(Box<server::Request>),
 }
 
 impl Site {
+    /// The address of the MCP port's root, with no slash at its end.
     /// Without `public_url`, it is the host that the request names, which the edge has checked.
     pub fn base(&self, headers: &HeaderMap) -> String {
         let config = self.pipeline.router.config();
-        base_url(&config).unwrap_or_else(|| {
+        config.file.public_url.as_ref().map(base_of).unwrap_or_else(|| {
             let scheme = if config.file.tls.is_some() { "https" } else { "http" };
             format!("{scheme}://{}", text_of(headers, &header::HOST).unwrap_or_default())
         })
