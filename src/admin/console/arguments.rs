@@ -40,7 +40,9 @@ impl fmt::Display for Arguments<'_> {
         let mut rows_left = MAX_ROWS;
         out.write_str(r#"<dl class="arguments">"#)?;
         match Members::of(self.0).and_then(|_| children(self.0, &mut rows_left)) {
-            Some(members) if members.is_empty() => out.write_str("<div><dd><small>No arguments</small></dd></div>")?,
+            Some(members) if members.is_empty() => {
+                out.write_str(r#"<div class="depth0"><dt><small>No arguments</small></dt><dd></dd></div>"#)?
+            }
             members if self.is_cut() => {
                 for (name, value) in members.unwrap_or_else(|| vec![("JSON".into(), self.0)]) {
                     let [name, value] = [&*name, value].map(|text| text::clip(text, Self::START_BYTES));

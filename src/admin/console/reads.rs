@@ -155,7 +155,10 @@ impl Console {
         let status = |name: &String| {
             let merging = config.endpoints.values().filter(|endpoint| endpoint.upstream(name).is_some());
             let endpoints = [format!("/mcp/{name}")].into_iter().chain(merging.map(|it| it.path())).collect();
-            UpstreamStatus { name: name.clone(), endpoints, health: self.gateway.services().health.of(name) }
+            let mut health = self.gateway.services().health.of(name);
+            // The error names a call, which may be any group's.
+            health.last_error.take_if(|_| !who.sees(name, &[]));
+            UpstreamStatus { name: name.clone(), endpoints, health }
         };
         config.upstreams.keys().filter(|name| who.view.has_upstream(name)).map(status).collect()
     }

@@ -142,6 +142,11 @@ async fn an_upstreams_health_and_last_error_are_on_a_page_and_in_the_api() {
     assert_eq!(json!([app["endpoints"], app["last_error"]]), json!([["/mcp/app", "/mcp"], null]));
     assert!(gone["last_error"]["cause"].as_str().unwrap().contains("refused"), "{gone}");
     Browser::admin(&gateway).await.get("/upstreams").await.shows(&[">up<", ">down<", "refused", "not called yet"]);
+    let limited = json!({ "name": "lee", "role": "approver", "only": { "groups": ["support"] } });
+    let admin = gateway.create_key(&["root", "--role", "admin"]).await;
+    let (_, created) = api(&gateway, &admin, "keys", Some(limited)).await;
+    let (_, reply) = api(&gateway, created["issued"]["secret"].as_str().unwrap(), "upstreams", None).await;
+    assert_eq!(json!([reply["upstreams"][1]["state"], reply["upstreams"][1]["last_error"]]), json!(["down", null]));
 }
 
 #[tokio::test]
