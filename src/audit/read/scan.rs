@@ -59,10 +59,11 @@ impl Found {
 pub fn backwards(
     root: &Path,
     matcher: &Matcher,
-    deadline: Option<Instant>,
+    mut deadline: Option<Instant>,
     visit: &mut dyn FnMut(Found) -> io::Result<ControlFlow<()>>,
 ) -> io::Result<Scanned> {
     let query = &matcher.query;
+    let mut least = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()) / 2);
     let id_time = query.id.map(CallId::micros);
     let newest = id_time.or(query.until.map(|until| until.timestamp_micros() + ID_SLACK)).unwrap_or(i64::MAX);
     // By id the scan stops at the call; the slack matters only for an id that is not there.
@@ -93,6 +94,10 @@ pub fn backwards(
             }
             // It stops only between two instants, and once it is past `until`, so that the next reading gets further.
             let next_until = line.at + 1;
+            if let Some(least) = least.take_if(|_| next_until < until) {
+                // Getting back to `until` may have used up the time, so the search itself has half of it anyway.
+                deadline = deadline.max(Some(Instant::now() + least));
+            }
             if line.at < last_at && next_until < until && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 let stopped_at = join.release(next_until, visit)?.is_continue().then_some(next_until);
                 return Ok(Scanned { marks, stopped_at });
