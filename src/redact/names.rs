@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 const SECRET_WORDS: &str = "password passwords passwd pwd pw pass passphrase passcode secret secrets credential \
     credentials creds authorization auth cookie cookies jwt bearer otp totp cvv cvc pat psk mnemonic";
 /// Those that also count at the end of a longer word, as in `PGPASSWORD`.
-const SECRET_ENDINGS: &str = "password passwd passphrase secret sshpass requirepass storepass keypass";
+const SECRET_ENDINGS: &str = "password passwd passphrase secret sshpass pgpass requirepass storepass keypass";
 /// Last words that only say which form or copy of a value this is, as in `SecretString`.
 const QUALIFIERS: &str = "string str value text plain plaintext raw data binary bytes base b hex hash json pem content \
     contents header field input textbox confirm confirmation again old new prod production staging dev live";

@@ -26,6 +26,8 @@ pub struct Client {
     pub lists_tools: bool,
     /// What comes before a variable's name and `}` in a header, if it fills in variables there.
     pub variable_start: Option<&'static str>,
+    /// Whether it also fills in `$NAME`.
+    pub takes_bare_variables: bool,
     pub command: Command,
     /// The keys of a program's variables and of a remote server's headers.
     pub env: &'static str,
@@ -77,6 +79,7 @@ const USUAL: Client = Client {
     only_starts_programs: false,
     lists_tools: false,
     variable_start: None,
+    takes_bare_variables: false,
     files: &[],
     syntax: Syntax::Json,
     sections: &[&["mcpServers"]],
@@ -160,6 +163,7 @@ pub static CLIENTS: [Client; 12] = [
     Client {
         name: "Gemini CLI",
         id: "gemini",
+        takes_bare_variables: true,
         variable_start: Some("${"),
         files: &[
             (Project, ".gemini/settings.json"),
@@ -208,6 +212,7 @@ pub static CLIENTS: [Client; 12] = [
     Client {
         name: "Copilot CLI",
         id: "copilot",
+        takes_bare_variables: true,
         remote_type: Some("http"),
         variable_start: Some("${"),
         lists_tools: true,

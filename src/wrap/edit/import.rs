@@ -73,7 +73,7 @@ impl Import {
             self.notes.push(format!("{server}: left out, since it is switched off or defined elsewhere"));
             return Ok(());
         }
-        let place = Place { server, project, syntax: entry.dialect.client.syntax, program_env: None };
+        let place = Place { server, project, client: entry.dialect.client, program_env: None };
         let upstream = match entry.server()? {
             Server::Program(command, args) => self.program(entry, command, &args, place)?,
             Server::Remote(key, transport) => self.remote(entry, key, transport, place)?,

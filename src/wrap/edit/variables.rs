@@ -9,12 +9,11 @@ use regex::{Captures, Regex};
 use super::secrets;
 use crate::config::{Template, UpstreamFile};
 use crate::redact;
-use crate::wrap::clients::Syntax;
+use crate::wrap::clients::Client;
 
-/// `${NAME}`, `${NAME:-fallback}`, `${env:NAME}`, `${input:id}`, `{env:NAME}`, `{file:path}`, or a lone `$NAME`.
+/// `${NAME}` and `${NAME:-fallback}`; `${env:NAME}` and `${input:id}`; `{env:NAME}` and `{file:path}`.
 static REFERENCE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r"\$\{(?:env:|input:)?([^}]+?)(?::-([^}]*))?\}|\{(?:env|file):([^}]+)\}|(?:^|\B)\$([A-Z][A-Z0-9_]+)$")
-        .ok()
+    Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*|/)(?::-([^}]*))?\}|\$?\{(?:env|input|file):([^}]+)\}").ok()
 });
 
 /// The variables that imported upstreams need, each with its value if the client's config held it.
@@ -27,7 +26,7 @@ pub(super) struct Place<'a> {
     pub server: &'a str,
     /// The folder of the project that the config belongs to.
     pub project: Option<&'a Path>,
-    pub syntax: Syntax,
+    pub client: &'a Client,
     /// For a word of a command line, the variables that the entry gives its program.
     pub program_env: Option<&'a [(&'a str, &'a str)]>,
 }
@@ -37,7 +36,11 @@ impl Variables {
     pub(super) fn argument(&mut self, place: Place<'_>, previous: &str, word: &str) -> String {
         let flag = Some(previous).filter(|flag| flag.starts_with('-') && !flag.contains('=')).unwrap_or_default();
         let file = UpstreamFile { command: [flag, word].map(Template::literal).into(), ..UpstreamFile::default() };
-        let is_secret = holds_secret(&file, word) || word.contains("://") && secrets::has_token_in_path(word);
+        let value = word.split_once('=').map_or(word, |(_, value)| value);
+        // A package's or an image's name may have digits too, but has short words between its marks.
+        let is_random = secrets::is_like_token(value) && value.split(['/', '.', '-']).any(secrets::is_like_token);
+        let is_secret =
+            holds_secret(&file, word) || is_random || word.contains("://") && secrets::has_token_in_path(word);
         let is_name = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         // The word after a secret's flag is all secret, even if it has an `=`.
         let is_flags_value = redact::is_secret_setting(flag);
@@ -48,6 +51,12 @@ impl Variables {
 
     /// The value of a header or of a program's variable.
     pub(super) fn setting(&mut self, place: Place<'_>, name: &str, value: &str) -> String {
+        let (scheme, rest) = value.strip_prefix("Bearer ").map_or(("", value), |rest| ("Bearer ", rest));
+        let bare =
+            rest.strip_prefix('$').filter(|name| place.client.takes_bare_variables && variable_name(name) == *name);
+        if let Some(variable) = bare.filter(|name| name.starts_with(char::is_alphabetic)) {
+            return format!("{scheme}{}", self.inherited(variable));
+        }
         let file = UpstreamFile { env: [(name.into(), Template::literal(value))].into(), ..UpstreamFile::default() };
         self.translate(place, name, value, holds_secret(&file, value) || secrets::is_like_token(value))
     }
@@ -69,8 +78,7 @@ impl Variables {
     }
 
     fn translate(&mut self, place: Place<'_>, label: &str, value: &str, is_secret: bool) -> String {
-        // Codex, the one client with TOML, fills in no variables.
-        let references = REFERENCE.iter().filter(|_| place.syntax == Syntax::Json);
+        let references = REFERENCE.iter().filter(|_| place.client.variable_start.is_some());
         let (mut translated, mut end) = (String::new(), 0);
         for found in references.flat_map(|reference| reference.captures_iter(value)) {
             let range = found.get_match().range();
@@ -82,11 +90,7 @@ impl Variables {
     }
 
     fn reference(&mut self, place: Place<'_>, found: &Captures<'_>, is_secret: bool) -> String {
-        let name = [1, 3, 4].into_iter().find_map(|group| found.get(group)).map_or("", |name| name.as_str());
-        // The program fills these in itself, as a shell and mcp-remote do.
-        if place.program_env.is_some_and(|env| found.get(4).is_some() || env.iter().any(|(own, _)| *own == name)) {
-            return found.get_match().as_str().replace("${", "$${");
-        }
+        let name = [1, 3].into_iter().find_map(|group| found.get(group)).map_or("", |name| name.as_str());
         let known = match name {
             "workspaceFolder" | "workspaceRoot" | "CLAUDE_PLUGIN_ROOT" | "CLAUDE_PROJECT_DIR" => {
                 place.project.map(Path::to_owned)
@@ -98,6 +102,13 @@ impl Variables {
         };
         if let Some(path) = known {
             return path.to_string_lossy().replace("${", "$${");
+        }
+        // A shell has variables of its own, and mcp-remote fills in those that its entry sets.
+        let is_programs_own = |env: &[(&str, &str)]| {
+            name.contains(char::is_lowercase) || env.iter().any(|(own, value)| *own == name && !value.contains(name))
+        };
+        if found.get(1).is_some() && place.program_env.is_some_and(is_programs_own) {
+            return format!("${}", found.get_match().as_str());
         }
         let is_variable = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         let name = if is_variable { name.to_owned() } else { variable_name(name) };
@@ -131,15 +142,9 @@ impl Variables {
 
 /// `file` has `value` as its only setting.
 fn holds_secret(file: &UpstreamFile, value: &str) -> bool {
-    let is_only_reference = |text: &str| {
-        secrets::is_reference(text)
-            || REFERENCE
-                .iter()
-                .filter_map(|it| it.find(text))
-                .any(|found| found.as_str() == text && !text.contains('{'))
-    };
     let has_variables = REFERENCE.iter().any(|reference| reference.is_match(value));
-    file.credentials().iter().any(|secret| !is_only_reference(secret)) || !has_variables && redact::has_secret(value)
+    file.credentials().iter().any(|secret| !secrets::is_reference(secret))
+        || !has_variables && redact::has_secret(value)
 }
 
 fn variable_name(text: &str) -> String {

@@ -147,3 +147,22 @@ async fn a_client_that_only_starts_programs_gets_an_entry_that_runs_the_config()
     let args: Vec<_> = entry["args"].as_array().unwrap().iter().skip(1).map(|word| word.as_str().unwrap()).collect();
     assert_eq!(Line::run(&gateway, Era::Modern, &args).call("read_note", json!({})).await.outcome(), "ok");
 }
+
+#[tokio::test]
+async fn only_what_the_client_would_fill_in_becomes_a_variable() {
+    let gateway = at_home("");
+    let script = "for f in a.txt; do srv ${f%.txt} ${f} ${1:-x}; done";
+    let args = json!([script, "${ROOT}", "9f8e1c2d3b4a5f6e7d8c9b0a1f2e3d4c", "mcp-server-s3-v2-2025.10.1"]);
+    let env = json!({ "ROOT": "${ROOT}", "PASSWORD": "pw!$ABC123", "TOKEN": "$TEAM_TOKEN" });
+    let servers = json!({ "mcpServers": { "a": { "command": "sh", "args": args, "env": env } } }).to_string();
+    for (file, root, token) in [
+        (".claude.json", "${ROOT}", "${A_TOKEN}"),
+        ("settings.json", "${ROOT}", "${TEAM_TOKEN}"),
+        ("claude_desktop_config.json", "$${ROOT}", "${A_TOKEN}"),
+    ] {
+        write(&gateway, file, &servers);
+        let command = json!(["sh", script.replace("${", "$${"), root, "${A_ARGUMENT}", args[3]]);
+        let env = json!({ "ROOT": root, "PASSWORD": "${A_PASSWORD}", "TOKEN": token });
+        assert_eq!(imported(&gateway, &[file]).await["a"], json!({ "command": command, "env": env }), "{file}");
+    }
+}
