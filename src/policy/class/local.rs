@@ -64,7 +64,8 @@ pub(in crate::policy) fn overwrite(tool: &Tool, arguments: Node<'_>, disk: &dyn 
     }
 }
 
-/// An edit that keeps every line of the file, in order, loses nothing: taking the new lines out undoes it.
+/// An edit that keeps every line of the file, in order, loses nothing: taking the new lines out undoes it. That holds
+/// only for prose, since a line that is added to code or to settings may be run first.
 pub(super) fn added_lines(purpose: &Purpose<'_>, arguments: Node<'_>, disk: &dyn Disk) -> Option<Finding> {
     if !purpose.edits_local_files() {
         return None;
@@ -82,14 +83,14 @@ pub(super) fn added_lines(purpose: &Purpose<'_>, arguments: Node<'_>, disk: &dyn
     }
     let ([path], 1..=MAX_EDITS) = (&paths[..], edits.len()) else { return None };
     let file = disk.find(path).filter(|entry| entry.served && entry.kind == Kind::File)?.real;
+    file.extension()?.to_str().filter(|ending| among(ending, "md markdown rst adoc"))?;
     // Servers rewrite line endings as they edit.
-    let before = disk.text(&file).filter(|text| !text.contains('\r'))?;
+    let before = disk.text(&file).filter(|text| !text.contains('\r') && !text.starts_with("#!"))?;
     let after = edits.into_iter().try_fold(before.clone(), |text, edit| edited(&text, edit))?;
     let mut kept = after.lines();
-    before
-        .lines()
-        .all(|line| kept.any(|later| later == line))
-        .then(|| (Class::Write, "the edit only adds lines to a file in a folder that the server was given".to_owned()))
+    before.lines().all(|line| kept.any(|later| later == line)).then(|| {
+        (Class::Write, "the edit only adds lines to a document in a folder that the server was given".to_owned())
+    })
 }
 
 /// The text after one edit. `None` if servers could differ on it.

@@ -89,7 +89,7 @@ impl Site {
 #[test]
 fn an_edit_is_a_write_only_if_it_keeps_every_line() {
     let site = Site::new();
-    for name in ["Makefile", ".profile", "../outside.md"] {
+    for name in ["Makefile", ".profile", "../outside.md", "deploy.sh", "Dockerfile", "requirements.txt", "app.py"] {
         site.write(name, "one\n");
     }
     site.write("windows.md", "one\r\n");
@@ -120,7 +120,17 @@ fn an_edit_is_a_write_only_if_it_keeps_every_line() {
     ] {
         assert_eq!(class("local", call("notes.md", edits)), Class::Irreversible, "{edits:?}");
     }
-    for name in ["Makefile", ".profile", "../outside.md", "windows.md", "missing.md"] {
+    for name in [
+        "Makefile",
+        ".profile",
+        "../outside.md",
+        "windows.md",
+        "missing.md",
+        "deploy.sh",
+        "Dockerfile",
+        "requirements.txt",
+        "app.py",
+    ] {
         assert_eq!(class("local", call(name, &adds)), Class::Irreversible, "{name}");
     }
     let mut as_pattern = call("notes.md", &adds);
