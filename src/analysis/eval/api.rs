@@ -146,9 +146,14 @@ impl Api {
         };
         match stop.as_str() {
             Some("length" | "max_tokens") => Err("the reply reached its limit of tokens; raise --max-tokens".into()),
-            Some(stop @ ("content_filter" | "model_context_window_exceeded" | "pause_turn" | "error")) => {
-                Err(format!("the reply ended early, with `{stop}`"))
-            }
+            Some(
+                stop @ ("content_filter"
+                | "model_context_window_exceeded"
+                | "pause_turn"
+                | "refusal"
+                | "schema_enforcement_failed"
+                | "error"),
+            ) => Err(format!("the reply ended early, with `{stop}`")),
             _ => reply.ok_or_else(|| "the response is not in this API's form; check --model and --model-url".into()),
         }
     }

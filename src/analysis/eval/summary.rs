@@ -9,6 +9,7 @@ use anyhow::{Context as _, ensure};
 use askama::Template;
 use serde::Serialize;
 
+use super::cases::Cases;
 use super::compare::{Comparison, MIN_CHANGED, Verdict};
 use super::expect::NONE;
 use super::model::Usage;
@@ -84,7 +85,7 @@ impl Summary {
     }
 
     /// The cases in a file that `eval --json` wrote, as a baseline. Its own baseline and incomplete runs are left out.
-    pub fn read_saved(path: &Path) -> anyhow::Result<Vec<CaseResult>> {
+    pub fn read_saved(path: &Path, present: &Cases) -> anyhow::Result<Vec<CaseResult>> {
         let name = path.display();
         let (file, mut cases) = (File::open(path).with_context(|| format!("can't read {name}"))?, Vec::new());
         for (number, line) in (1..).zip(BufReader::new(file).lines()) {
@@ -101,6 +102,12 @@ impl Summary {
             }
         }
         ensure!(!cases.is_empty(), "{name} has no cases; save a run with `tidegate eval --json`");
+        let pairs = |saved: &CaseResult| !saved.runs.is_empty() && present.cases.iter().any(|it| it.name == saved.case);
+        ensure!(
+            cases.iter().any(pairs),
+            "{name} has no complete run of any case in {}, so nothing can be compared",
+            present.file
+        );
         Ok(cases)
     }
 

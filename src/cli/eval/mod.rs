@@ -74,12 +74,18 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let Some((path, choice)) = args.cases.as_ref().zip(args.model.model.as_ref()) else {
         bail!("name a file of cases and a --model");
     };
+    let compared = args.compare.iter().filter_map(|other| match other {
+        Other::Server(_) => None,
+        Other::List(path) | Other::Yaml(path) | Other::Saved(path) => Some(path),
+    });
+    let inputs = [path].into_iter().chain(compared).chain(&args.capture).chain(&args.listed.file);
+    let inputs: Vec<_> = inputs.filter_map(|input| input.canonicalize().ok()).collect();
     for output in args.junit.iter().chain(&args.html) {
         let has_folder = std::path::absolute(output)?.parent().is_some_and(Path::is_dir);
         ensure!(has_folder, "can't write {}: its folder does not exist", output.display());
         ensure!(
-            output.canonicalize().ok() != Some(path.canonicalize().unwrap_or_default()),
-            "{} holds the cases",
+            !output.canonicalize().is_ok_and(|it| inputs.contains(&it)),
+            "{} is an input; name another file",
             output.display()
         );
     }
@@ -123,7 +129,7 @@ async fn evaluate(
 ) -> anyhow::Result<Summary> {
     let mut results = Vec::new();
     if let Some(Other::Saved(path)) = &args.compare {
-        results.push((path.display().to_string(), Summary::read_saved(path)?));
+        results.push((path.display().to_string(), Summary::read_saved(path, cases)?));
     }
     let sets =
         sides.open(&args.listed, args.compare.as_ref(), args.compare_bearer_env.as_deref(), cases, context).await?;

@@ -253,6 +253,12 @@ async fn a_comparison_says_whether_the_change_helped() {
     }
     let output = eval(&folder, &model, &["--compare", "saved.jsonl"]).await;
     assert!(output.code == Some(1) && output.stdout.contains("Worse: from saved.jsonl to tools.json"), "{output:?}");
+    let output = eval(&folder, &model, &["--compare", "saved.jsonl", "--html", "saved.jsonl"]).await;
+    assert!(output.code == Some(1) && output.stderr.contains("is an input"), "{output:?}");
+    let renamed = fs::read_to_string(folder.path("saved.jsonl")).unwrap().replace("ask ", "question ");
+    fs::write(folder.path("renamed.jsonl"), renamed).unwrap();
+    let output = eval(&folder, &model, &["--compare", "renamed.jsonl"]).await;
+    assert!(output.code == Some(1) && output.stderr.contains("nothing can be compared"), "{output:?}");
     let output = eval(&folder, &model, &["--compare", "tools.json"]).await;
     assert!(output.code == Some(0) && output.stdout.contains("Not enough evidence"), "{output:?}");
     for wrong in ["refund: { name: x }", "refund_payment: { arguments: { amout: Euros. } }"] {
