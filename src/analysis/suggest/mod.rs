@@ -15,6 +15,7 @@ use self::draft::{Caution, Cautions};
 use self::seen::{Fate, Seen, Team};
 use super::replay::Rejudge;
 use super::{Exchange, Recording, ToolLists};
+use crate::approval::Need;
 use crate::audit::{Query, Row};
 use crate::catalog::{self, Tool};
 use crate::config::{Config, Upstream, include};
@@ -40,6 +41,10 @@ type Tools = HashMap<(String, String), Tool>;
 
 /// `config` has the policy in force, whose `classify`, packs and stricter rules are carried over. Blocks.
 pub fn suggest(recording: &Recording, query: &Query, mut config: Config, pins: &[Pin]) -> anyhow::Result<Suggestion> {
+    ensure!(
+        query.outcomes.is_empty() && query.rule.is_none() && query.class.is_none(),
+        "--outcome, --rule and --class could hide the calls that people refused; leave them out"
+    );
     let (present, lists) = (std::mem::take(&mut config.policy), recording.tool_lists()?);
     // The disk is no longer as it was.
     config.guard = None;
@@ -110,8 +115,9 @@ impl Trial {
         let was_stopped = match fate {
             Fate::Declined => true,
             Fate::Unanswered => row.approval_id.as_ref().is_none_or(|id| !seen.approvals.contains(id)),
-            // A denial with no rule came from a freeze, or from a default that nothing here loosens.
-            Fate::Denied => row.rule.is_some(),
+            // A denial with no rule came from a freeze, or from a default that nothing here loosens. Nothing
+            // loosens the built-in rule either.
+            Fate::Denied => row.rule.as_deref().is_some_and(|rule| rule != Need::SELF_RULE),
             Fate::Unasked | Fate::Approved | Fate::Granted => false,
         };
         let is_refused = fate != Fate::Denied && !matches!(now, "allow" | "approve");

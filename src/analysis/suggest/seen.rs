@@ -160,6 +160,10 @@ impl Seen {
         };
         let Some(fate) = Fate::of(row).filter(|fate| *fate != Fate::Denied) else { return Ok(()) };
         self.calls += 1;
+        // A call that was never sent keeps its approval, and each retry names that same one.
+        if fate == Fate::Approved && row.approval_id.as_ref().is_some_and(|id| self.approvals.contains(id)) {
+            return Ok(());
+        }
         self.period = Some((self.period.map_or(row.time, |(first, _)| first), row.time));
         let section = self.sections.entry((Team::of(row), row.upstream.clone())).or_default();
         let used = section.uses.entry((kind, name.clone())).or_insert_with(|| {

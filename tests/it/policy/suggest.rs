@@ -179,3 +179,21 @@ async fn what_ran_only_because_of_observe_mode_is_asked_about() {
     assert!(suggest(&gateway, 4).await.contains("0 approved, 0 declined or unanswered, 4 ran with nobody asked"));
     assert_decisions(&gateway, json!([{ "tool": "app/delete_note", "args": { "id": 1 }, "expect": "approve" }])).await;
 }
+
+#[tokio::test]
+async fn retries_on_one_approval_count_as_one() {
+    let upstream = Upstream::start().await;
+    upstream.add_tool(defined("refund_payment", json!({ "amount": { "type": "number" } })));
+    upstream.on("refund_payment", async |_| http::StatusCode::UNAUTHORIZED);
+    let gateway = Gateway::start(&upstream, BRIEF).await;
+    let (client, arguments) = (gateway.client(Era::Modern), json!({ "amount": 900 }));
+    let held = client.call("refund_payment", arguments.clone()).await;
+    gateway.ok(&["approvals", "approve", held.refusal()["approval_id"].as_str().unwrap()]).await;
+    for _ in 0..3 {
+        assert_eq!(client.call("refund_payment", arguments.clone()).await.outcome(), "upstream_failed");
+    }
+    gateway.logged("upstream_failed", 3).await;
+    let policy = gateway.ok(&["suggest"]).await;
+    assert!(policy.contains("action: approve") && !policy.contains("action: allow"), "{policy}");
+    assert!(gateway.cli(&["suggest", "--outcome", "ok"]).await.stderr.contains("could hide the calls"));
+}
