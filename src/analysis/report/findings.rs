@@ -96,7 +96,7 @@ fn words(topic: &Topic, evidence: &Evidence, of: u64, all_bytes: f64) -> (String
         Kind::NoResult => (
             format!("`{tool}` gave no result in {share}"),
             vec![error],
-            "The model can't tell whether such a call ran. Check that the server is up. If the work is slow, return a \
+            "Check that the server is up, and that it accepts the gateway's credential. If the work is slow, return a \
              job id at once, with a second tool that reports on the job.",
         ),
         Kind::WouldBeStopped => (

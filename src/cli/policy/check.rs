@@ -3,9 +3,12 @@
 use std::process::ExitCode;
 
 use super::tools;
+use crate::admin::{Action, Reply};
+use crate::cli::state::Operator;
 use crate::cli::{Context, Listed, output};
 use crate::config::Overrides;
-use crate::policy::Catalogs;
+use crate::policy::{Approvers, Catalogs, Policy};
+use crate::principal::Role;
 use crate::wrap::{self, OwnFiles};
 
 #[derive(clap::Args)]
@@ -54,6 +57,11 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let mut catalogs: Catalogs<'_> = config.upstreams.keys().map(|name| (name.as_str(), None)).collect();
     catalogs.extend(lists.iter().map(|(upstream, tools)| (upstream.as_str(), Some(tools.as_slice()))));
     warnings.extend(config.policy.review(&catalogs));
+    // Where people sign in, their groups are the issuer's to know.
+    if !args.offline && !saved && of_user.is_none() && config.file.oauth.as_ref().is_none_or(|it| it.sign_in.is_none())
+    {
+        warnings.extend(empty_groups(&config.policy, context).await?);
+    }
 
     for warning in &warnings {
         output::line(format!("warning: {warning}"))?;
@@ -65,4 +73,25 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
         warnings.len()
     ))?;
     Ok(if args.strict && !warnings.is_empty() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// A warning for each rule that needs an approver from a group which has none.
+async fn empty_groups(policy: &Policy, context: &Context) -> anyhow::Result<Vec<String>> {
+    let needed = policy.rules().iter().filter_map(|rule| match &rule.approvers {
+        Some(Approvers::Group { group: Some(group), .. }) => Some((&rule.name, group)),
+        _ => None,
+    });
+    let mut needed: Vec<_> = needed.collect();
+    if !needed.is_empty()
+        && let Reply::Keys(keys) = Operator::open(context).await?.perform(Action::ListKeys).await?
+    {
+        let deciders =
+            keys.iter().filter(|key| key.revoked.is_none() && matches!(key.role, Role::Approver | Role::Admin));
+        let groups: Vec<_> = deciders.flat_map(|key| &key.groups).collect();
+        needed.retain(|(_, group)| !groups.contains(group));
+    }
+    let warning = |(rule, group)| {
+        format!("rule `{rule}` needs an approver in the group `{group}`, and no approver's key is in it")
+    };
+    Ok(needed.into_iter().map(warning).collect())
 }

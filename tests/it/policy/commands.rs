@@ -177,3 +177,13 @@ async fn a_mistake_in_a_rule_stops_neither_a_freeze_nor_the_log() {
     gateway.reload(&Gateway::config_for(&upstream, "stat: elsewhere")).await;
     assert_eq!(gateway.cli(&["freeze"]).await.code, Some(1));
 }
+
+#[tokio::test]
+async fn check_warns_of_an_approver_group_with_nobody_in_it() {
+    let (_upstream, gateway) = prepared("rules: [{ name: a, tools: refund, approvers: { group: finance } }]").await;
+    gateway.create_key(&["bot", "--group", "finance"]).await;
+    let output = gateway.cli(&["check", "--strict"]).await;
+    assert!(output.code == Some(1) && output.stdout.contains("an approver in the group `finance`"), "{output:?}");
+    gateway.create_key(&["dana", "--role", "approver", "--group", "finance"]).await;
+    gateway.ok(&["check", "--strict"]).await;
+}
