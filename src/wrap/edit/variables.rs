@@ -129,7 +129,7 @@ impl Variables {
             return text.replace("${", "$${");
         }
         let (server, label) = (variable_name(place.server), variable_name(label));
-        let base = if label.starts_with(&server) { label } else { format!("{server}_{label}") };
+        let base = if label.starts_with(&format!("{server}_")) { label } else { format!("{server}_{label}") };
         let base = if base.starts_with(|c: char| c.is_ascii_alphabetic()) { base } else { format!("MCP_{base}") };
         let (mut name, mut number) = (base.clone(), 1);
         while self.0.entry(name.clone()).or_insert_with(|| Some(secret.into())).as_deref() != Some(secret) {

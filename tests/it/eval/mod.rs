@@ -331,6 +331,8 @@ async fn a_draft_runs_as_it_is_and_a_capture_gives_results() {
         gateway.client(Era::Modern).call("get_report", json!({ "day": day })).await;
     }
     eventually("the last call is captured", async || {
+        // A call's end is written a little after its capture.
+        gateway.rows(&["log", "--tool", "get_report", "--outcome", "ok"]).await.first()?;
         gateway.ok(&["log", "export", "-o", "capture.jsonl"]).await;
         fs::read_to_string(gateway.path("capture.jsonl")).unwrap().contains("Sales were up.").then_some(())
     })
