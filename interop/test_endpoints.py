@@ -24,7 +24,9 @@ def six(studio, folder):
         "memory": [NODE / "mcp-server-memory"],
         "time": [PYTHON2 / "mcp-server-time", "--local-timezone", "UTC"],
     }
-    upstreams = {name: {"command": [str(word) for word in command]} for name, command in commands.items()}
+    upstreams: dict[str, dict[str, object]] = {
+        name: {"command": [str(word) for word in command]} for name, command in commands.items()
+    }
     upstreams["memory"]["env"] = {"MEMORY_FILE_PATH": str(folder.parent / "memory.jsonl")}
     return {**upstreams, "studio": studio}
 

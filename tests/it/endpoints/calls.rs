@@ -101,8 +101,9 @@ async fn every_merged_name_fits_model_apis_leads_back_and_ignores_what_else_is_m
     let client = gateway.client(Era::Modern);
     let merged = tools(&client).await;
     assert_eq!(merged.iter().collect::<std::collections::HashSet<_>>().len(), names.len() * own.len());
+    let fits = regex::Regex::new("^[A-Za-z0-9_-]{1,64}$").unwrap();
     for name in &merged {
-        assert!(regex::Regex::new("^[A-Za-z0-9_-]{1,64}$").unwrap().is_match(name), "{name}");
+        assert!(fits.is_match(name), "{name}");
         assert_eq!(client.call(name, json!({})).await.outcome(), "ok", "{name}");
     }
     assert!(own.iter().all(|name| upstream.seen(name).len() == names.len()));

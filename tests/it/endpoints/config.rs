@@ -37,11 +37,23 @@ async fn a_collision_a_cycle_or_an_unknown_upstream_is_an_error_with_its_line() 
         ("    tools:\n      a: { name: 'a b' }", 5, "model APIs take only"),
         ("    tools:\n      a: { name: tidegate_call }", 5, "Tidegate's own tools"),
     ] {
-        let output = Gateway::prepare(&format!("{upstreams}{yaml}\n")).cli(&["keys", "list"]).await;
+        let output = Gateway::prepare(&format!("{upstreams}{yaml}\n")).cli(&["check", "--offline"]).await;
         assert_ne!(output.code, Some(0), "{yaml}");
         assert!(
             output.stderr.contains(&format!("tidegate.yaml:{line}: ")) && output.stderr.contains(says),
             "{output:?}"
         );
+    }
+}
+
+#[tokio::test]
+async fn check_warns_of_an_override_that_changes_nothing_or_shadows_a_tool() {
+    let upstream = Upstream::start().await;
+    let yaml =
+        "    tools:\n      read_not: { description: x }\n      read_note: { name: read_big, arguments: { id: x } }";
+    let said = Gateway::prepare(&Gateway::config_for(&upstream, yaml)).ok(&["check"]).await;
+    for warning in ["does not list; the nearest is read_note", "id, which read_note does not take", "the name read_big"]
+    {
+        assert!(said.contains(warning), "{said}");
     }
 }
