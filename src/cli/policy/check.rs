@@ -57,6 +57,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<ExitCode> {
     let mut catalogs: Catalogs<'_> = config.upstreams.keys().map(|name| (name.as_str(), None)).collect();
     catalogs.extend(lists.iter().map(|(upstream, tools)| (upstream.as_str(), Some(tools.as_slice()))));
     warnings.extend(config.policy.review(&catalogs));
+    warnings.extend(lists.iter().flat_map(|(upstream, tools)| config.overrides(upstream).review(upstream, tools)));
     // Where people sign in, their groups are the issuer's to know.
     if !args.offline && !saved && of_user.is_none() && config.file.oauth.as_ref().is_none_or(|it| it.sign_in.is_none())
     {
