@@ -26,6 +26,8 @@ class Server:
     command: list[str | Path]
     calls: list[Json] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    # How the names start of the tools that a pack always denies, and that `run` therefore does not list.
+    denied: tuple[str, ...] = ()
 
 
 SERVERS = {
@@ -67,7 +69,7 @@ SERVERS = {
     ),
     "notion": Server([NODE / "notion-mcp-server"]),
     "pdf": Server([NODE / "mcp-pdf-server", "--stdio", "FOLDER"], [call("list_pdfs")]),
-    "playwright": Server([NODE / "playwright-mcp", "--headless"]),
+    "playwright": Server([NODE / "playwright-mcp", "--headless"], denied=("browser_run_code",)),
     "sequential-thinking": Server(
         [NODE / "mcp-server-sequential-thinking"],
         [call("sequentialthinking", thought="Begin.", thoughtNumber=1, totalThoughts=1, nextThoughtNeeded=False)],
@@ -119,6 +121,9 @@ def test_a_published_server_works_through_the_gateway_as_it_does_directly(gatewa
         if len(direct) <= len(required) or any(map(failed, direct)) or not direct[1]["result"]["tools"]:
             yield f"{visitor.name} fails directly, so nothing is shown: {[f'{it!s:.300}' for it in direct]}"
         else:
+            for route in ["direct", "serve"]:
+                for listed in [it["result"] for it in outcomes[route][1:2] if not failed(it)]:
+                    listed["tools"] = [tool for tool in listed["tools"] if not tool["name"].startswith(server.denied)]
             yield from (f"{visitor.name} through {loss}" for loss in losses(steps, outcomes))
 
     # Starting a server takes seconds of CPU, and one that starts too slowly misses the probe for its era.

@@ -124,7 +124,7 @@ SCHEMAS = {
     "nullable_reference": takes(None, {"allOf": [{"$ref": "#/$defs/A"}], "nullable": True}, **{"$defs": {"A": STRING}}),
     "null_default": takes(None, STRING | {"default": None}),
     "draft_4": takes(1, NUMBER | {"minimum": 0, "exclusiveMinimum": True}),
-    "required_flag": takes("a", STRING | {"required": True}),
+    "required_as_boolean": takes("a", STRING | {"required": True}),
     "draft_7_tuple": takes(["a", 1], {"type": "array", "items": [STRING, NUMBER]}),
     "draft_7_by_https": takes("a", STRING, **{"$schema": "https://json-schema.org/draft-07/schema"}),
     "draft_2019": takes("a", STRING, **{"$schema": "https://json-schema.org/draft/2019-09/schema"}),
