@@ -12,6 +12,7 @@ use crate::audit::{CallId, Log};
 use crate::catalog::Tool;
 use crate::cli::state::Operator;
 use crate::cli::{Context, Listed, output};
+use crate::config::Endpoint;
 use crate::policy::Policy;
 use crate::principal::{Caller, Claims};
 use crate::text;
@@ -22,7 +23,7 @@ use crate::wrap::{self, OwnFiles};
 #[derive(clap::Args)]
 #[command(mut_arg("file", |file| file.num_args(1)))]
 pub struct Args {
-    /// A tool's name, or `upstream/tool`
+    /// A tool's name, `upstream/tool`, or its name at a merged endpoint
     #[arg(default_value = "", hide_default_value = true, required_unless_present = "id")]
     tool: String,
     /// The arguments, as a JSON object
@@ -87,6 +88,9 @@ pub async fn run(mut args: Args, context: &Context) -> anyhow::Result<ExitCode> 
         args.tool.clone().split_once('/').filter(|(name, _)| is_wrapped || served.upstreams.contains_key(*name))
     {
         (args.listed.target.name, args.tool) = (Some(upstream.to_owned()), tool.to_owned());
+    } else if let Some((upstream, shown)) = served.endpoint(Endpoint::ALL).and_then(|all| all.split(&args.tool)) {
+        let own = served.overrides(&upstream.name).renamed_to(shown).unwrap_or(shown);
+        (args.listed.target.name, args.tool) = (Some(upstream.name.clone()), own.to_owned());
     }
     let is_run = args.run || source.path.is_none();
     if is_run {

@@ -187,3 +187,11 @@ async fn check_warns_of_an_approver_group_with_nobody_in_it() {
     gateway.create_key(&["dana", "--role", "approver", "--group", "finance"]).await;
     gateway.ok(&["check", "--strict"]).await;
 }
+
+#[tokio::test]
+async fn explain_takes_the_name_that_a_merged_endpoint_shows() {
+    let upstream = Upstream::start().await;
+    let second = format!("  crm: {{ url: '{}', tools: {{ delete_note: {{ name: drop }} }} }}", upstream.url);
+    let gateway = Gateway::prepare(&Gateway::config_for(&upstream, &second));
+    assert!(gateway.ok(&["explain", "crm__drop"]).await.starts_with("tool      crm/delete_note\n"));
+}
