@@ -156,10 +156,14 @@ impl Gateway {
         self.ok(&[args, &["--json"]].concat()).await.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
-    /// Waits until the log has at least `count` rows with this outcome, and gives them.
+    /// Waits until the log has at least `count` rows with this outcome, and gives them. A call's end is written up to
+    /// 50 ms after its reply, so this also waits until no more have come for longer than that.
     pub async fn logged(&self, outcome: &str, count: usize) -> Vec<Value> {
         eventually(&format!("{count} calls are logged as {outcome}"), async || {
-            Some(self.rows(&["log", "--outcome", outcome]).await).filter(|rows| rows.len() >= count)
+            let read = async || self.rows(&["log", "--outcome", outcome]).await;
+            let seen = Some(read().await.len()).filter(|seen| *seen >= count)?;
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            Some(read().await).filter(|rows| rows.len() == seen)
         })
         .await
     }
