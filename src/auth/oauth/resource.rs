@@ -32,9 +32,10 @@ impl Resource {
     /// The document at this path, if it is a metadata path. It does not tell which upstreams exist.
     pub fn metadata(&self, path: &str) -> Option<String> {
         let path = path.strip_prefix(METADATA)?;
+        let within_prefix = path.strip_prefix(&self.prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'));
         let issuer = if self.settings.authorization_server { &self.base } else { &self.settings.issuer };
         let mut document = json!({
-            "resource": format!("{}{}", self.base, endpoint(path.strip_prefix(&self.prefix).unwrap_or(path))),
+            "resource": format!("{}{}", self.base, endpoint(within_prefix.unwrap_or(path))),
             "authorization_servers": [issuer],
             "bearer_methods_supported": ["header"],
         });

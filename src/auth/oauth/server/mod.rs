@@ -215,7 +215,7 @@ impl AuthorizationServer {
         recorded.map_err(|error| SignInError::Unavailable(error.to_string()))?;
         let grant =
             Grant { sign_in: sign_in.id().into(), client: client.clone(), endpoint: endpoint.clone(), generation: 0 };
-        Ok(self.tokens.code(grant, &request.redirect, request.challenge.clone()))
+        Ok(self.tokens.code(grant, &request.redirect, &request.challenge))
     }
 
     /// Answers the token endpoint.

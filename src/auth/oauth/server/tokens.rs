@@ -57,6 +57,7 @@ struct Code {
     grant: Grant,
     /// A [`digest`] of the address that the code was sent to.
     redirect: String,
+    /// A digest of it, since a code is signed and not encrypted (RFC 7636, section 4.4).
     challenge: String,
     expires: i64,
 }
@@ -85,9 +86,9 @@ pub fn digest(text: &str) -> String {
 }
 
 impl Tokens {
-    pub fn code(&self, grant: Grant, redirect: &Url, challenge: String) -> String {
+    pub fn code(&self, grant: Grant, redirect: &Url, challenge: &str) -> String {
         let expires = (Utc::now() + CODE_LASTS).timestamp();
-        self.sign(CODE, &Code { grant, redirect: digest(redirect.as_str()), challenge, expires })
+        self.sign(CODE, &Code { grant, redirect: digest(redirect.as_str()), challenge: digest(challenge), expires })
     }
 
     /// Answers the token endpoint. `endpoint` is the one that the form's `resource` names, if it names one.
@@ -139,7 +140,7 @@ impl Tokens {
     fn read_code(&self, form: &Form) -> Result<Grant> {
         let code = self.verify::<Code>(CODE, &form.code);
         let code = code.ok_or_else(|| invalid_grant("the code is not one of this gateway's"))?;
-        if !(43..=128).contains(&form.code_verifier.len()) || digest(&form.code_verifier) != code.challenge {
+        if !(43..=128).contains(&form.code_verifier.len()) || digest(&digest(&form.code_verifier)) != code.challenge {
             return Err(invalid_grant("`code_verifier` is not the 43 to 128 characters behind the `code_challenge`"));
         }
         // OAuth 2.1 lets a client leave the address out, since PKCE does its job.
