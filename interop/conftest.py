@@ -1,3 +1,6 @@
+import os
+import secrets
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -52,3 +55,13 @@ def video(tmp_path: Path) -> str:
 def folder(tmp_path: Path) -> Path:
     (tmp_path / "project").mkdir()
     return tmp_path / "project"
+
+
+@pytest.fixture
+def postgres() -> Iterator[str]:
+    """The URL of an empty database."""
+    server = os.environ.get("TIDEGATE_TEST_POSTGRES") or pytest.skip("needs PostgreSQL: see .ci/with-services")
+    database = f"interop_{secrets.token_hex(4)}"
+    subprocess.run(["psql", "-q", server, "-c", f"CREATE DATABASE {database}"], check=True)
+    yield f"{server.rpartition('/')[0]}/{database}"
+    subprocess.run(["psql", "-q", server, "-c", f"DROP DATABASE {database} WITH (FORCE)"], check=True)

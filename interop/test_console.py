@@ -1,7 +1,6 @@
 """A person in a real browser decides what a real client is waiting for. Each test runs in Chromium and in Firefox."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -10,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
-from uuid import uuid4
 
 import pytest
 from playwright.sync_api import Browser, Locator, Page, expect, sync_playwright
@@ -94,6 +92,8 @@ def press(button: Locator, times: int = 1) -> None:
 def sign_in(page: Page, gateway, path: str = "/", role: str = "approver", at: str = "") -> None:
     page.goto((at or gateway.admin) + path)
     page.locator("[name=key]").fill(gateway.cli("keys", "create", "ada", "--role", role).strip())
+    # Another replica learns of a change to the keys within 250 ms.
+    page.wait_for_timeout(500 if at else 0)
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
@@ -303,17 +303,8 @@ def test_over_https_with_a_host_name_paths_are_plain_and_a_decision_works(gatewa
         assert [cookie["secure"] for cookie in page.context.cookies() if cookie["name"] == "__Host-tidegate"] == [True]
 
 
-@pytest.fixture
-def database() -> Iterator[str]:
-    server = os.environ.get("TIDEGATE_TEST_POSTGRES") or pytest.skip("needs PostgreSQL: see .ci/with-services")
-    name = f"console_{uuid4().hex}"
-    subprocess.run(["psql", "-q", server, "-c", f"CREATE DATABASE {name}"], check=True)
-    yield f"{server.rsplit('/', 1)[0]}/{name}"
-    subprocess.run(["psql", "-q", server, "-c", f"DROP DATABASE {name} WITH (FORCE)"], check=True)
-
-
-def test_behind_a_balancer_either_replica_serves_each_request(database, gateway, cleanup, studio, page, video):
-    endpoint = gateway.serve(studio, approvals=NO_HOLD, store=database, rate_limits="per_replica")
+def test_behind_a_balancer_either_replica_serves_each_request(postgres, gateway, cleanup, studio, page, video):
+    endpoint = gateway.serve(studio, approvals=NO_HOLD, store=postgres, rate_limits="per_replica")
     other = Gateway(gateway.folder.with_name("other"), cleanup)
     (other.folder / "tidegate.yaml").write_text((gateway.folder / "tidegate.yaml").read_text())
     serve = [TIDEGATE, "serve", "--listen", f"127.0.0.1:{other.port}", "--admin", f"127.0.0.1:{other.admin_port}"]

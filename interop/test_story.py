@@ -1,10 +1,8 @@
 """A company's day: npm's oidc-provider as its issuer, two replicas on PostgreSQL, real SDKs and a real browser."""
 
 import json
-import os
 import secrets
 import shutil
-import subprocess
 import sys
 import time
 import urllib.request
@@ -73,16 +71,6 @@ class Company:
 def sign_in_at_issuer(page: Page, name: str) -> None:
     page.get_by_label("Work email").fill(f"{name}@example.com")
     page.get_by_role("button", name="Next").click()
-
-
-@pytest.fixture
-def postgres() -> Iterator[str]:
-    """The URL of an empty database."""
-    server = os.environ.get("TIDEGATE_TEST_POSTGRES") or pytest.skip("needs PostgreSQL: see .ci/with-services")
-    database = f"story_{secrets.token_hex(4)}"
-    subprocess.run(["psql", "-q", server, "-c", f"CREATE DATABASE {database}"], check=True)
-    yield f"{server.rpartition('/')[0]}/{database}"
-    subprocess.run(["psql", "-q", server, "-c", f"DROP DATABASE {database} WITH (FORCE)"], check=True)
 
 
 @pytest.fixture(scope="module")
